@@ -1,0 +1,5 @@
+import sys
+
+from mmuda.cli import main
+
+sys.exit(main())

@@ -1,0 +1,115 @@
+"""Train and test from a config, with the options of mmdet's tools."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmdet.engine.hooks.utils import trigger_visualization_hook
+from mmengine.config import Config
+
+from mmuda.engine import StagedRunner
+from mmuda.engine.checkpoints import read_checkpoint
+from mmuda.engine.config_io import override, read_config
+from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE, export_detector
+from mmuda.engine.plan import RUN_KEYS
+from mmuda.errors import UserError, some_of
+
+StrPath = str | Path
+Options = Mapping[str, Any] | None
+
+
+def train(
+    config: StrPath,
+    *,
+    work_dir: StrPath | None = None,
+    resume: bool | str = False,
+    amp: bool = False,
+    auto_scale_lr: bool = False,
+    cfg_options: Options = None,
+    launcher: str = "none",
+) -> dict[str, Any]:
+    """Run every stage of a config, and return the summary. `resume` may name a checkpoint."""
+    cfg = _launchable(config, work_dir, cfg_options, launcher)
+    if missing := [key for key in ("model", "train_dataloader") if not cfg.get(key)]:
+        raise UserError(f"{config} has no {some_of(missing)}. Give a whole training config.")
+    cfg.resume = resume or cfg.get("resume", False)
+    if amp:
+        use_amp(cfg)
+    if auto_scale_lr:
+        if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
+            raise UserError(f"--auto-scale-lr needs auto_scale_lr.base_batch_size in {config}.")
+        cfg.auto_scale_lr.enable = True
+    return StagedRunner(cfg).train()
+
+
+def test(
+    config: StrPath,
+    checkpoint: StrPath,
+    *,
+    work_dir: StrPath | None = None,
+    out: StrPath | None = None,
+    show: bool = False,
+    show_dir: str | None = None,
+    wait_time: float = 2,
+    tta: bool = False,
+    cfg_options: Options = None,
+    launcher: str = "none",
+) -> dict[str, float]:
+    """Score a checkpoint on the config's test data or, if it has none, on its val data."""
+    cfg = _launchable(config, work_dir, cfg_options, launcher)
+    cfg.load_from = str(checkpoint)
+    if not cfg.get("test_dataloader"):
+        cfg.test_dataloader = cfg.get("val_dataloader")
+        cfg.test_evaluator = cfg.get("val_evaluator")
+        cfg.test_cfg = dict(type="TestLoop")
+    if show or show_dir:
+        trigger_visualization_hook(cfg, Namespace(show=show, show_dir=show_dir, wait_time=wait_time))
+    if tta:
+        if not (cfg.get("tta_model") and cfg.get("tta_pipeline") and cfg.test_dataloader):
+            raise UserError(f"--tta needs tta_model, tta_pipeline and test data in {config}.")
+        cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
+        cfg.model = dict(cfg.tta_model, module=cfg.model)
+    if out:
+        if Path(out).suffix not in (".pkl", ".pickle"):
+            raise UserError(f"--out {out}: predictions are dumped to a .pkl file.")
+        metrics = cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
+        cfg.test_evaluator = [*metrics, dict(type="DumpDetResults", out_file_path=str(out))]
+    return StagedRunner(cfg).test()
+
+
+def export(checkpoint: StrPath, out: StrPath) -> None:
+    """Write the plain detector of any stage's checkpoint into the folder `out`."""
+    for taken in (Path(out, CONFIG_FILE), Path(out, WEIGHTS_FILE)):
+        if taken.exists():
+            raise UserError(f"{taken} already exists. Choose another --out.")
+    stored = read_checkpoint(checkpoint)
+    if "detector" not in stored["meta"]:
+        raise UserError(
+            f"{checkpoint} is not a checkpoint of an mmuda stage. Give one such as "
+            "RUN/source/final.pth. A detector.pth, or one from mmdet, is already plain."
+        )
+    export_detector(stored, Path(out))
+
+
+def use_amp(cfg: Config) -> None:
+    """The top level's choice reaches every stage."""
+    cfg.optim_wrapper.type = "AmpOptimWrapper"
+
+
+def apply_options(cfg: Config, options: Options) -> None:
+    known = RUN_KEYS | cfg.keys()
+    if unknown := [key for key in options or {} if key.partition(".")[0] not in known]:
+        raise UserError(
+            f"--cfg-options {some_of(unknown)}: the config has no such key. "
+            f"It has {some_of(sorted(cfg.keys()), 40)}."
+        )
+    override(cfg, options or {})
+
+
+def _launchable(config: StrPath, work_dir: StrPath | None, options: Options, launcher: str) -> Config:
+    cfg = read_config(config)
+    apply_options(cfg, options)
+    cfg.launcher = launcher
+    cfg.work_dir = str(work_dir or cfg.get("work_dir") or Path("work_dirs", Path(config).stem))
+    return cfg

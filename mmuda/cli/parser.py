@@ -1,0 +1,132 @@
+"""The commands' arguments. Their names are those of the functions in `mmuda.apis`."""
+
+from argparse import Action, ArgumentParser, Namespace
+from typing import Any
+
+from mmuda import __version__
+from mmuda.choices import DEFAULT_DETECTOR, DEFAULT_METHOD, DETECTORS, METHODS
+
+_DATA = "a COCO .json file, or a folder with one"
+_MODEL = "the folder of a run or an export"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser("mmuda", description="Adapt an object detector to unlabelled images.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, add_arguments, purpose in (
+        ("adapt", _adapt, "train on labelled images, adapt to unlabelled ones, and export"),
+        ("predict", _predict, "detect objects in a folder of images"),
+        ("eval", _eval, "score a detector on labelled images"),
+        ("export", _export, "write the plain detector of a stage's checkpoint"),
+        ("train", _train, "run a config, as tools/train.py does"),
+        ("test", _test, "test a checkpoint, as tools/test.py does"),
+        ("demo", _demo, "adapt from generated clear scenes to foggy ones"),
+    ):
+        add_arguments(commands.add_parser(name, help=purpose, description=purpose))
+    return parser
+
+
+def _adapt(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--source", required=True, metavar="DATA", help=f"labelled images: {_DATA}")
+    add("--target", required=True, metavar="IMAGES", help="a folder of unlabelled images")
+    add("--out", required=True, metavar="DIR", help="where the run and its detector go")
+    add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
+    add("--detector", choices=DETECTORS, default=DEFAULT_DETECTOR, help="default: %(default)s")
+    add("--val", metavar="DATA", help="labelled target images: reported on, never decided by")
+    _classes(parser)
+    add("--iters", type=int, metavar="N", help="the source stage's length; the others scale with it")
+    add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+    add("--resume", action="store_true", help="continue the run in --out, if there is one")
+    _cfg_options(parser)
+
+
+def _predict(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help=_MODEL)
+    parser.add_argument("images", help="a folder of images")
+    parser.add_argument("--out", required=True, metavar="FILE.json")
+    parser.add_argument(
+        "--min-score", type=float, default=0.0, metavar="S", help="default: the detector's own"
+    )
+
+
+def _eval(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help=_MODEL)
+    parser.add_argument("data", help=_DATA)
+    _classes(parser)
+    parser.add_argument("--json", action="store_true", help="print {ap50, ap, per_class} alone")
+
+
+def _export(parser: ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help="such as RUN/source/final.pth")
+    parser.add_argument("--out", required=True, metavar="DIR")
+
+
+def _train(parser: ArgumentParser) -> None:
+    _mmdet_common(parser)
+    add = parser.add_argument
+    add("--amp", action="store_true", help="mixed precision in every stage")
+    add("--auto-scale-lr", action="store_true", help="scale rates with the global batch size")
+    add(
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="CHECKPOINT",
+        help="continue the run, by default from its latest checkpoint",
+    )
+
+
+def _test(parser: ArgumentParser) -> None:
+    _mmdet_common(parser)
+    add = parser.add_argument
+    add("checkpoint", help="any stage's checkpoint, or a detector.pth")
+    add("--out", metavar="FILE.pkl", help="dump the predictions")
+    add("--show", action="store_true", help="show the detections")
+    add("--show-dir", metavar="DIR", help="save pictures of the detections in the log folder")
+    add("--wait-time", type=float, default=2, metavar="SECONDS", help="per picture shown")
+    add("--tta", action="store_true", help="use the config's tta_model and tta_pipeline")
+
+
+def _demo(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="default: a new folder in work_dirs")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+
+
+def _mmdet_common(parser: ArgumentParser) -> None:
+    parser.add_argument("config", help="a file, or mmuda::PATH, or mmdet::PATH")
+    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/CONFIG")
+    _cfg_options(parser)
+    parser.add_argument("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")
+    parser.add_argument("--local_rank", "--local-rank", type=int, help="set by launchers")
+
+
+def _classes(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--classes",
+        nargs="+",
+        action="extend",
+        metavar="CLASS",
+        help="keep, merge and rename classes: 'vehicle=car,bus,truck' person",
+    )
+
+
+def _cfg_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options", nargs="+", action=_KeyValues, metavar="K=V", help="override config keys"
+    )
+
+
+class _KeyValues(Action):
+    """mmengine's `DictAction`, imported only when it is used."""
+
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
+    ) -> None:
+        from mmengine.config import DictAction
+
+        try:
+            DictAction(self.option_strings, self.dest)(parser, namespace, values, option)
+        except (ValueError, AssertionError):
+            parser.error(f"{option} takes KEY=VALUE pairs, with brackets that match")

@@ -1,0 +1,1 @@
+"""Readers and data sets. Only `mmdet_datasets` needs torch."""

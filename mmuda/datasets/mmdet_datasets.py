@@ -1,0 +1,90 @@
+"""The readers' records as mmdet data sets."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mmdet.datasets import BaseDetDataset
+from mmengine.registry import DATASETS
+
+from mmuda.datasets.classes import ClassMap
+from mmuda.datasets.coco import read_coco
+from mmuda.datasets.images import read_image_folder
+from mmuda.datasets.records import Collection
+
+
+@DATASETS.register_module()
+class ImageFolder(BaseDetDataset):
+    """Unlabelled images: all those in `data_root` and below it."""
+
+    def __init__(
+        self,
+        data_root: str,
+        pipeline: Sequence[Any] = (),
+        test_mode: bool = False,
+        lazy_init: bool = False,
+    ) -> None:
+        super().__init__(
+            data_root=data_root, pipeline=pipeline, test_mode=test_mode, lazy_init=lazy_init
+        )
+
+    def read(self) -> Collection:
+        return read_image_folder(Path(self.data_root))
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        collection = self.read()
+        self.path, self.problems = collection.path, collection.problems
+        labels = self.class_map.labels
+        return [
+            dict(
+                img_id=index,
+                img_path=str(record.path),
+                width=record.width,
+                height=record.height,
+                instances=[
+                    dict(bbox=list(box.corners), bbox_label=labels[box.name], ignore_flag=box.crowd)
+                    for box in record.boxes
+                    if box.name in labels
+                ],
+            )
+            for index, record in enumerate(collection.records)
+        ]
+
+    @cached_property
+    def class_map(self) -> ClassMap:
+        return ClassMap([])
+
+
+@DATASETS.register_module()
+class LabelledImages(ImageFolder):
+    """A labelled data set whose classes match by name, whatever their ids or order in the file.
+
+    `classes` are `ClassMap` entries; by default, every class that has a box.
+    """
+
+    def __init__(
+        self, data_root: str, classes: Sequence[str | Sequence[Any]] | None = None, **options: Any
+    ) -> None:
+        self.classes = classes
+        super().__init__(data_root, **options)
+
+    def read(self) -> Collection:
+        data = self.read_labels(Path(self.data_root), "val" if self.test_mode else "train")
+        self.class_map = ClassMap(self.classes or data.classes_with_boxes())
+        (self.class_map.check_scorable if self.test_mode else self.class_map.check_source)(data)
+        self._metainfo["classes"] = tuple(self.class_map.names)
+        return data
+
+    def read_labels(self, path: Path, split: str) -> Collection:
+        return read_coco(path, split)
+
+    def prepare_data(self, idx: int) -> Any:
+        packed = super().prepare_data(idx)
+        if self.test_mode:
+            # The metric gets the file's own boxes, whatever the pipeline did to its copy.
+            truth = self.get_data_info(idx)["instances"]
+            samples = packed["data_samples"]
+            for sample in samples if isinstance(samples, list) else [samples]:  # a list under TTA
+                sample.set_metainfo(dict(instances=truth))
+        return packed

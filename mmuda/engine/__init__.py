@@ -1,0 +1,20 @@
+"""The staged runner, its loops and its hooks. Importing this registers all of mmuda."""
+
+from mmuda.compat.config_paths import resolve_package_prefixes
+from mmuda.engine.checkpoints import register_checkpoint_schemes
+from mmuda.engine.hooks import DetectorEMAHook, FreezeHook, ReversalRampHook
+from mmuda.engine.loops import AdaptationLoop, GlobalAlignmentLoop, LocalAlignmentLoop
+from mmuda.engine.staged_runner import StagedRunner
+
+__all__ = [
+    "AdaptationLoop",
+    "DetectorEMAHook",
+    "FreezeHook",
+    "GlobalAlignmentLoop",
+    "LocalAlignmentLoop",
+    "ReversalRampHook",
+    "StagedRunner",
+]
+
+resolve_package_prefixes()
+register_checkpoint_schemes()

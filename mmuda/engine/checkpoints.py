@@ -1,0 +1,86 @@
+"""Fetch, read and write checkpoints."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.runner import CheckpointLoader
+
+from mmuda.compat.safe_load import safe_load
+from mmuda.errors import UserError
+from mmuda.files import atomic
+
+Checkpoint = dict[str, Any]
+
+
+def register_checkpoint_schemes() -> None:
+    """Route `init_cfg` and `load_from` through the loaders here."""
+    CheckpointLoader.register_scheme("", _load_file, force=True)
+    CheckpointLoader.register_scheme(("http://", "https://"), _load_url, force=True)
+    CheckpointLoader.register_scheme("hf://", _load_from_hub, force=True)
+
+
+def read_checkpoint(name: str | Path) -> Checkpoint:
+    """A checkpoint that has `state_dict` and `meta`, also from a bare state dict."""
+    stored = CheckpointLoader.load_checkpoint(str(name), "cpu", logger="silent")
+    if not isinstance(stored, Mapping):
+        raise UserError(f"{name} holds no state dict. Give an mmdet checkpoint.")
+    checkpoint = {"meta": {}, **stored} if "state_dict" in stored else {"meta": {}}
+    state = stored.get("state_dict", stored)
+    checkpoint["state_dict"] = {str(key).removeprefix("module."): state[key] for key in state}
+    return checkpoint
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        torch.save(checkpoint, file)
+
+
+def classes_of(checkpoint: Checkpoint) -> list[str]:
+    return list(checkpoint["meta"].get("dataset_meta", {}).get("classes", ()))
+
+
+def _load_file(name: str, map_location: Any = None) -> Any:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint file at {path}. Check the path.")
+    if path.suffix == ".safetensors":
+        from safetensors.torch import load_file
+
+        return load_file(path)
+    return safe_load(path)
+
+
+def _load_url(url: str, map_location: Any = None) -> Any:
+    # The digest keeps two models that are both called, say, best.pth apart.
+    folder = Path(torch.hub.get_dir(), "checkpoints", hashlib.sha256(url.encode()).hexdigest()[:12])
+    path = folder / Path(url.partition("?")[0]).name
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            torch.hub.download_url_to_file(url, str(path))
+        except OSError as error:
+            raise _unreachable(url, error) from error
+    return _load_file(str(path))
+
+
+def _load_from_hub(name: str, map_location: Any = None) -> Any:
+    """`hf://OWNER/MODEL`, or `hf://OWNER/MODEL/FILE`."""
+    from huggingface_hub import hf_hub_download
+
+    parts = name.removeprefix("hf://").split("/")
+    try:
+        path = hf_hub_download("/".join(parts[:2]), "/".join(parts[2:]) or "model.safetensors")
+    except Exception as error:  # The hub client raises its HTTP library's errors too.
+        raise _unreachable(name, error) from error
+    return _load_file(path)
+
+
+def _unreachable(name: str, error: Exception) -> UserError:
+    return UserError(
+        f"{name} can't be downloaded: {str(error).strip().partition(chr(10))[0]}\n"
+        "Check the name and the network, or copy the file here and put its path in the config, "
+        "as in --cfg-options model.backbone.init_cfg.checkpoint=FILE."
+    )

@@ -1,0 +1,64 @@
+"""The plain mmdet detector that a run leaves behind."""
+
+import colorsys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
+from mmuda.engine.config_io import plain, walk, write_config
+from mmuda.engine.weights import without_pretrained
+from mmuda.errors import UserError
+
+CONFIG_FILE, WEIGHTS_FILE = "detector.py", "detector.pth"
+
+
+def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[str, Any]:
+    """A flat config, of stock types only, for the detector of a stage's config."""
+    classes = tuple(name for name, _ in class_groups)
+    dataset = dict(
+        type="CocoDataset",
+        metainfo=dict(classes=classes, palette=palette(len(classes))),
+        ann_file="",
+        data_prefix=dict(img=""),
+        test_mode=True,
+        pipeline=_test_pipeline(cfg),
+    )
+    sampler = dict(type="DefaultSampler", shuffle=False)
+    exported = plain(
+        dict(
+            default_scope="mmdet",
+            class_groups=class_groups,
+            model=cfg["model"],
+            test_dataloader=dict(batch_size=1, sampler=sampler, dataset=dataset),
+            test_evaluator=dict(type="CocoMetric", metric="bbox"),
+            test_cfg=dict(type="TestLoop"),
+        )
+    )
+    without_pretrained(exported["model"])
+    for node in walk(exported):
+        node.pop("_scope_", None)
+    return exported
+
+
+def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
+    config = checkpoint["meta"]["detector"]
+    metainfo = config["test_dataloader"]["dataset"]["metainfo"]
+    state = {key: value.contiguous() for key, value in checkpoint["state_dict"].items()}
+    write_checkpoint(folder / WEIGHTS_FILE, dict(state_dict=state, meta=dict(dataset_meta=metainfo)))
+    write_config(folder / CONFIG_FILE, config)
+
+
+def palette(size: int) -> list[tuple[int, ...]]:
+    """Bright colours whose hues, a golden angle apart, stay distinct for any number of classes."""
+    colours = (colorsys.hsv_to_rgb(index * 0.618 % 1, 0.85, 1) for index in range(size))
+    return [tuple(round(255 * channel) for channel in colour) for colour in colours]
+
+
+def _test_pipeline(cfg: dict[str, Any]) -> list[Any]:
+    for node in walk([cfg.get("test_dataloader"), cfg.get("val_dataloader")]):
+        if "pipeline" in node:
+            return node["pipeline"]
+    if "test_pipeline" not in cfg:
+        raise UserError("The config doesn't say how to read images for testing. Set test_pipeline.")
+    return cfg["test_pipeline"]

@@ -1,0 +1,95 @@
+"""What happens between updates."""
+
+import math
+import random
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.hooks import EMAHook, Hook
+from mmengine.registry import HOOKS, MODELS
+
+from mmuda.errors import UserError
+from mmuda.models import GradientReversal
+
+
+@HOOKS.register_module()
+class FreezeHook(Hook):
+    """Freezes the detector's weights whose names match a pattern, such as `backbone.conv1.*`.
+
+    `norm_layers` freezes those of every BN layer too, and `stem` those of the backbone's first
+    convolution, whatever they are called.
+    """
+
+    def __init__(
+        self, patterns: Sequence[str] = (), norm_layers: bool = False, stem: bool = False
+    ) -> None:
+        self.patterns = patterns
+        self.norm_layers = norm_layers
+        self.stem = stem
+
+    def before_train(self, runner: Any) -> None:
+        detector = runner.detector
+        weights = dict(detector.named_parameters())
+        for pattern in self.patterns:
+            matches = [weights[name] for name in weights if fnmatchcase(name, pattern)]
+            if not matches:
+                raise UserError(f"FreezeHook: no weight's name matches '{pattern}'. Correct it.")
+            for weight in matches:
+                weight.requires_grad_(False)
+        if self.norm_layers:
+            for module in detector.modules():
+                if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                    module.requires_grad_(False)
+        if self.stem:
+            layers = detector.backbone.modules()
+            next(m for m in layers if isinstance(m, torch.nn.Conv2d)).requires_grad_(False)
+
+
+@HOOKS.register_module()
+class DetectorEMAHook(EMAHook):
+    """mmengine's `EMAHook` on the detector alone: the average is validated, saved and handed on.
+
+    `momentum` is the share of the newest weights, that is, 1 - decay.
+    """
+
+    def before_run(self, runner: Any) -> None:
+        self.src_model = runner.detector
+        self.ema_model = MODELS.build(self.ema_cfg, default_args=dict(model=self.src_model))
+
+
+@HOOKS.register_module()
+class ReversalRampHook(Hook):
+    """Raises reversed gradients from nothing to their full weight, as the critic comes to mean
+    something. `steepness` 5 reaches half at a ninth of the stage."""
+
+    def __init__(self, steepness: float = 5.0) -> None:
+        self.steepness = steepness
+
+    def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+        for module in runner.model.modules():
+            if isinstance(module, GradientReversal):
+                module.ramp = math.tanh(self.steepness * runner.iter / runner.max_iters)
+
+
+class IsolatedValidationHook(Hook):
+    """Keeps validation's result, and undoes its random draws, so that it can't change training."""
+
+    priority = "HIGHEST"
+
+    def __init__(self) -> None:
+        self.metrics: dict[str, float] = {}
+
+    def before_val(self, runner: Any) -> None:
+        self._states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+
+    def after_val_epoch(self, runner: Any, metrics: dict[str, float] | None = None) -> None:
+        self.metrics = dict(metrics or {})
+
+    def after_val(self, runner: Any) -> None:
+        python_state, numpy_state, torch_state = self._states
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

@@ -1,0 +1,78 @@
+"""Optimizer wrappers that average their own gradients over the ranks.
+
+DDP synchronises one forward pass per step, while adversarial loops make several, each for other
+weights. With the average taken in `step`, a loop is the same on one process and on many.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from mmengine.dist import get_world_size
+from mmengine.optim import AmpOptimWrapper, OptimWrapper, build_optim_wrapper
+from torch import Tensor, nn
+
+from mmuda.errors import UserError
+from mmuda.models.fast_path import has_fast_bfloat16
+
+
+class SyncedOptimWrapper(OptimWrapper):
+    """Trains in float32, or under bf16 autocast, which needs neither a GPU nor loss scaling."""
+
+    def __init__(self, *, cast_dtype: torch.dtype | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.cast_dtype = cast_dtype
+
+    def trainable(self) -> list[Tensor]:
+        groups = self.optimizer.param_groups
+        return [weight for group in groups for weight in group["params"] if weight.requires_grad]
+
+    @contextmanager
+    def optim_context(self, model: nn.Module) -> Iterator[None]:
+        # No cache: a loop may change weights inside the context.
+        enabled = self.cast_dtype is not None
+        with torch.autocast(get_device(), self.cast_dtype, enabled, cache_enabled=False):
+            yield
+
+    def step(self, **options: Any) -> None:
+        if get_world_size() > 1:
+            _average_gradients(self.trainable())
+        super().step(**options)
+
+
+class SyncedFloat16Wrapper(SyncedOptimWrapper, AmpOptimWrapper):
+    """With mmengine's loss scaling."""
+
+
+def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimWrapper:
+    """Build a stock `OptimWrapper` or `AmpOptimWrapper` config as one of the wrappers here."""
+    cfg = {**cfg, "optimizer": dict(cfg["optimizer"])}
+    kind, dtype = cfg.pop("type", "OptimWrapper"), cfg.pop("dtype", None)
+    loss_scale = cfg.pop("loss_scale", "dynamic")
+    kind = kind.rpartition(".")[2]
+    if kind not in ("OptimWrapper", "AmpOptimWrapper"):
+        raise UserError(f"optim_wrapper.type is {kind}. Use OptimWrapper or AmpOptimWrapper.")
+    if cfg["optimizer"]["type"] in ("Adam", "AdamW") and torch.__version__ >= "2.6":
+        cfg["optimizer"].setdefault("fused", not cfg["optimizer"].get("foreach"))
+    cfg["type"] = SyncedOptimWrapper
+    if kind == "AmpOptimWrapper":
+        if not torch.cuda.is_available():
+            dtype = "bfloat16"
+        cfg["cast_dtype"] = getattr(torch, dtype or ("bfloat16" if has_fast_bfloat16() else "float16"))
+        if cfg["cast_dtype"] == torch.float16:
+            cfg.update(type=SyncedFloat16Wrapper, loss_scale=loss_scale)
+    return build_optim_wrapper(module, cfg)
+
+
+def _average_gradients(weights: list[Tensor]) -> None:
+    """One all-reduce. A weight that no rank used keeps no gradient, as on one process."""
+    used = weights[0].new_tensor([weight.grad is not None for weight in weights])
+    gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+    flat = torch.cat([*(gradient.flatten() for gradient in gradients), used])
+    torch.distributed.all_reduce(flat)
+    flat /= get_world_size()
+    *means, used = flat.split([*(weight.numel() for weight in weights), len(weights)])
+    for weight, gradient, mean, share in zip(weights, gradients, means, used.tolist(), strict=True):
+        weight.grad = gradient.copy_(mean.view(weight.shape)) if share else None

@@ -1,0 +1,117 @@
+"""Turn a run's config into one ordinary mmengine config per stage."""
+
+import re
+from typing import Any
+
+from mmengine.config import Config
+
+from mmuda.engine.config_io import plain, walk
+from mmuda.engine.run_data import target_dataloader
+from mmuda.errors import UserError, some_of
+
+SOURCE = "source"
+STAGE_KEYS = frozenset(
+    {
+        "activation_checkpointing",
+        "adapter",
+        "auto_scale_lr",
+        "custom_hooks",
+        "default_hooks",
+        "efficient_conv_bn_eval",
+        "log_level",
+        "log_processor",
+        "model",
+        "optim_wrapper",
+        "param_scheduler",
+        "target_dataset",
+        "train_cfg",
+        "train_dataloader",
+        "val_cfg",
+        "val_dataloader",
+        "val_evaluator",
+        "visualizer",
+    }
+)
+# How a run is launched, as opposed to what it computes.
+LAUNCH_KEYS = frozenset({"launcher", "resume", "work_dir"})
+RUN_KEYS = (STAGE_KEYS - {"adapter"}) | LAUNCH_KEYS | {
+    "compile",
+    "custom_imports",
+    "env_cfg",
+    "find_unused_parameters",
+    "fresh_weights",
+    "load_from",
+    "method",
+    "randomness",
+    "stages",
+    "sync_bn",
+    "test_cfg",
+    "test_dataloader",
+    "test_evaluator",
+}
+_SOURCE_ONLY = ("custom_hooks", "fresh_weights", "optim_wrapper", "param_scheduler", "train_cfg")
+_STEERED_BY_VALIDATION = ("EarlyStoppingHook", "ReduceOnPlateau")
+_AMP = "AmpOptimWrapper"
+
+
+def stage_entries(cfg: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The stages that run, in order. A plain mmdet config is one source stage."""
+    listed = cfg.get("stages") or {SOURCE: {}}
+    entries = {name: entry for name, entry in listed.items() if entry is not None}
+    for name, entry in entries.items():
+        if unknown := entry.keys() - STAGE_KEYS:
+            raise UserError(
+                f"stages.{name} has the unknown key {some_of(unknown)}. "
+                f"A stage can set {some_of(sorted(STAGE_KEYS), 30)}."
+            )
+        complete = {"adapter", "optim_wrapper", "train_cfg"} <= entry.keys()
+        if name != SOURCE and not (complete and re.fullmatch(r"[\w-]+", name)):
+            raise UserError(
+                f"'{name}' is not a stage of this method ({some_of(n for n in listed if n != name)})"
+                ". A new stage needs a plain name, an adapter, an optim_wrapper and a train_cfg."
+            )
+    if SOURCE not in entries and not (entries and cfg.get("load_from")):
+        raise UserError("There is nothing to adapt: keep stages.source, or set load_from.")
+    return dict(sorted(entries.items(), key=lambda item: item[0] != SOURCE))
+
+
+def stage_configs(cfg: dict[str, Any]) -> list[dict[str, Any]]:
+    stages = [_stage_config(cfg, name, entry) for name, entry in stage_entries(cfg).items()]
+    if cfg.get("target_dataset"):
+        for node in walk(stages):
+            if str(node.get("type")).startswith(_STEERED_BY_VALIDATION):
+                raise UserError(f"{node['type']} would let target labels steer the run. Remove it.")
+    return stages
+
+
+def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict[str, Any]:
+    inherited = {key: value for key, value in plain(cfg).items() if key != "stages"}
+    if name != SOURCE:
+        inherited = {key: value for key, value in inherited.items() if key not in _SOURCE_ONLY}
+        _count_in_iterations(inherited)
+    stage = plain(Config._merge_a_into_b(plain(entry), inherited)) | {"stage": name}
+    for node in walk(stage):
+        node.pop("_delete_", None)
+    if name != SOURCE:
+        stage["target_dataloader"] = target_dataloader(stage)
+    if (run_wrapper := cfg.get("optim_wrapper") or {}).get("type") == _AMP:
+        for node in walk(stage["optim_wrapper"]):
+            if "optimizer" in node:
+                node.update(type=_AMP, dtype=run_wrapper.get("dtype"))
+    if not stage.get("val_dataloader"):
+        stage.update(val_cfg=None, val_evaluator=None)
+    return stage | dict(test_cfg=None, test_dataloader=None, test_evaluator=None)
+
+
+def _count_in_iterations(cfg: dict[str, Any]) -> None:
+    """Adaptation has no epochs, whatever the source's schedule has."""
+    cfg["train_dataloader"]["sampler"] = dict(type="InfiniteSampler", shuffle=True)
+    cfg["log_processor"] = dict(cfg.get("log_processor") or {}, by_epoch=False)
+    hooks = cfg.setdefault("default_hooks", {})
+    checkpoint = hooks.get("checkpoint", {})
+    if checkpoint is not None and checkpoint.get("by_epoch", True):
+        hooks["checkpoint"] = dict(
+            type="CheckpointHook", by_epoch=False, interval=1000, max_keep_ckpts=2, save_last=False
+        )
+    if hooks.get("logger"):
+        hooks["logger"]["log_metric_by_epoch"] = False

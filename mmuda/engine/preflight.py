@@ -1,0 +1,52 @@
+"""Build every stage's parts before the first one trains, so that a mistake costs seconds."""
+
+import inspect
+from typing import Any
+
+from mmengine.config import ConfigDict
+from mmengine.registry import HOOKS, LOOPS, MODELS
+
+from mmuda.engine.checkpoints import classes_of, read_checkpoint
+from mmuda.engine.config_io import plain
+from mmuda.engine.stage_runner import build_optimizers, with_adapter
+from mmuda.engine.weights import init_weights, load_weights
+from mmuda.errors import UserError, some_of
+
+
+def check_stage(stage: dict[str, Any], classes: list[str], *, first: bool) -> None:
+    """The `first` stage's starting weights are fetched and checked too."""
+    stage = ConfigDict(plain(stage))
+    try:
+        detector = MODELS.build(stage["model"])
+        build_optimizers(with_adapter(detector, stage.get("adapter")), stage["optim_wrapper"])
+        for hook in stage.get("custom_hooks") or ():
+            HOOKS.build({key: value for key, value in hook.items() if key != "priority"})
+        _check_loop(stage["train_cfg"])
+    except (KeyError, TypeError, ValueError, AssertionError) as error:
+        raise UserError(f"The config of the stage '{stage['stage']}' is wrong: {error}") from error
+    if not first:
+        return
+    fresh = stage.get("fresh_weights", ())
+    if origin := stage.get("load_from"):
+        checkpoint = read_checkpoint(origin)
+        load_weights(detector, checkpoint["state_dict"], origin, fresh)
+        if stage.get("adapter") and classes_of(checkpoint) not in ([], classes):
+            raise UserError(
+                f"{origin} detects {some_of(classes_of(checkpoint))}, but the source's classes are "
+                f"{some_of(classes)}. List the same classes, in the checkpoint's order."
+            )
+    else:
+        init_weights(detector, fresh)
+
+
+def _check_loop(train_cfg: dict[str, Any]) -> None:
+    if "type" in train_cfg:
+        name = train_cfg.pop("type")
+        with LOOPS.switch_scope_and_registry(train_cfg.pop("_scope_", None)) as registry:
+            loop = registry.get(name)
+        if loop is None:
+            raise ValueError(f"there is no loop {name}")
+        inspect.signature(loop).bind(runner=None, dataloader=None, **train_cfg)
+    for key in ("max_iters", "max_epochs", "critic_steps"):
+        if train_cfg.get(key, 1) < 1:
+            raise ValueError(f"{key} must be at least 1. To leave a stage out, set it to None.")

@@ -1,0 +1,114 @@
+"""Open a run's data before any training, and make its classes agree."""
+
+from pathlib import Path
+from typing import Any
+
+from mmdet.datasets import CocoDataset
+from mmengine.fileio import load
+from mmengine.registry import DATASETS
+
+from mmuda.datasets.classes import ClassMap
+from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
+from mmuda.engine.config_io import plain, walk
+from mmuda.engine.console import report_problems, say
+from mmuda.errors import UserError, some_of
+
+
+def open_run_data(cfg: dict[str, Any]) -> ClassMap:
+    """Check every data set, and write the source's classes into the rest of `cfg`."""
+    source = [_open("source", leaf) for leaf in _leaves(cfg["train_dataloader"])]
+    names = source[0].metainfo.get("classes") or ()
+    class_map = source[0].class_map if isinstance(source[0], LabelledImages) else ClassMap(names)
+    apply_classes(cfg, class_map, ("train_dataloader", "val_dataloader", "test_dataloader"))
+    if cfg.get("target_dataset"):
+        _open("target", _target_leaf(cfg))
+    val = [_open("val", leaf) for leaf in _leaves(cfg.get("val_dataloader"))]
+    if cfg.get("stages"):
+        for dataset in (*source, *val):
+            _check_stock_order(dataset, class_map.names)
+    return class_map
+
+
+def apply_classes(cfg: dict[str, Any], class_map: ClassMap, loaders: tuple[str, ...]) -> None:
+    """Give our data sets, and then the heads, these classes. Stock data sets keep their own."""
+    for leaf in _leaves([cfg.get(loader) for loader in loaders]):
+        if issubclass(_dataset_class(leaf), LabelledImages):
+            own = ClassMap(leaf["classes"]) if leaf.get("classes") else class_map
+            leaf["classes"] = own.in_order(class_map.names).groups
+            for key, part in cfg["model"].items():
+                for node in walk(part):
+                    if "num_classes" in node and key != "rpn_head":
+                        node["num_classes"] = len(class_map.names)
+
+
+def target_dataloader(cfg: dict[str, Any]) -> dict[str, Any]:
+    """The source's loader on the target's images, so that only the pictures differ."""
+    if not cfg.get("target_dataset"):
+        raise UserError(
+            f"The stage '{cfg['stage']}' needs target images. Set target_dataset.data_root=FOLDER."
+        )
+    loader = plain(cfg["train_dataloader"])
+    dataset = _target_leaf(cfg)
+    for wrapper in walk(loader["dataset"]):
+        if wrapper.get("type") == "MultiImageMixDataset":  # It holds half of the pipeline.
+            dataset = dict(wrapper, dataset=dataset, pipeline=_unfiltered(wrapper["pipeline"]))
+    return dict(loader, dataset=dataset)
+
+
+def _target_leaf(cfg: dict[str, Any]) -> dict[str, Any]:
+    pipeline = _unfiltered(_leaves(cfg["train_dataloader"])[0].get("pipeline", []))
+    return {"type": "ImageFolder", "pipeline": pipeline, **cfg["target_dataset"]}
+
+
+def _unfiltered(pipeline: list[Any]) -> list[Any]:
+    """The same transforms, without their refusal of images that have no box."""
+    pipeline = [step for step in plain(pipeline) if step["type"] != "FilterAnnotations"]
+    for step in walk(pipeline):
+        if step.get("type") == "RandomCrop":
+            step["allow_negative_crop"] = True
+    return pipeline
+
+
+def _leaves(loader: Any) -> list[dict[str, Any]]:
+    """The data sets that read files, inside any wrappers."""
+    inner = [
+        child
+        for node in walk(loader)
+        for child in (node.get("dataset"), *node.get("datasets", ()))
+        if child
+    ]
+    return [node for node in inner if "dataset" not in node and "datasets" not in node]
+
+
+def _dataset_class(leaf: dict[str, Any]) -> type:
+    with DATASETS.switch_scope_and_registry("mmdet") as registry:
+        found = registry.get(leaf["type"])
+    if found is None:
+        raise UserError(f"There is no data set type '{leaf['type']}'. Check the config.")
+    return found
+
+
+def _open(role: str, leaf: dict[str, Any]) -> Any:
+    try:
+        dataset = DATASETS.build(plain(leaf))
+    except FileNotFoundError as error:
+        raise UserError(f"The {role} data set can't be opened: {error}. Check its path.") from error
+    except TypeError as error:
+        raise UserError(f"The {role} data set's config is wrong: {error}") from error
+    ours = isinstance(dataset, ImageFolder)
+    say(f"{role}: {len(dataset)} images in {dataset.path if ours else dataset.ann_file}")
+    if ours:
+        report_problems(dataset.problems)
+    return dataset
+
+
+def _check_stock_order(dataset: Any, names: list[str]) -> None:
+    """`CocoDataset` numbers classes in its file's order, so two files can disagree silently."""
+    if isinstance(dataset, CocoDataset):
+        in_file = [category["name"] for category in load(dataset.ann_file)["categories"]]
+        order = [name for name in in_file if name in dataset.metainfo["classes"]]
+        if order != names[: len(order)]:
+            raise UserError(
+                f"{Path(dataset.ann_file)} numbers its classes {some_of(order)}, but the detector's "
+                f"are {some_of(names)}. Use the data set type LabelledImages: it matches by name."
+            )

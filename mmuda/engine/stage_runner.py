@@ -1,0 +1,161 @@
+"""mmengine's runner, for one stage."""
+
+import logging
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import torch
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import broadcast, master_only
+from mmengine.model import convert_sync_batchnorm, revert_sync_batchnorm
+from mmengine.optim import OptimWrapper, OptimWrapperDict
+from mmengine.registry import MODELS
+from mmengine.runner import Runner
+from mmengine.utils import apply_to
+from torch import Tensor, nn
+
+from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from mmuda.engine.config_io import plain, write_config
+from mmuda.engine.optim import build_synced_wrapper
+from mmuda.engine.weights import init_weights, load_weights
+from mmuda.errors import UserError
+from mmuda.models import Adapter
+from mmuda.models.fast_path import speed_up
+
+CHECKPOINT_FORMAT = 1
+
+
+def with_adapter(detector: nn.Module, adapter: dict[str, Any] | None) -> nn.Module:
+    return MODELS.build(adapter, default_args=dict(detector=detector)) if adapter else detector
+
+
+def build_optimizers(model: nn.Module, cfg: dict[str, Any]) -> OptimWrapper:
+    if not isinstance(model, Adapter):
+        return build_synced_wrapper(model, cfg)
+    parts = model.optimized_parts()
+    if cfg.keys() != parts.keys():
+        raise ValueError(f"optim_wrapper has {list(cfg)}, but must have {list(parts)}")
+    if any(entry.get("accumulative_counts", 1) != 1 for entry in cfg.values()):
+        raise ValueError("adaptation stages don't accumulate gradients; raise the batch size")
+    return OptimWrapperDict(**{name: build_synced_wrapper(parts[name], cfg[name]) for name in parts})
+
+
+class StageRunner(Runner):
+    """Runs on any device without DDP, loads strictly, and saves only tensors and plain values.
+
+    A checkpoint's `state_dict` is always the plain detector's; the rest is under `adapter`.
+    """
+
+    @classmethod
+    def from_cfg(cls, cfg: dict[str, Any]) -> "StageRunner":
+        # mmengine shares loggers, message hubs and visualizers among runners of the same name.
+        name = f"{cfg['stage']}_{uuid4().hex[:8]}"
+        cfg = dict(plain(cfg), experiment_name=name)
+        if cfg.get("visualizer"):
+            cfg["visualizer"]["name"] = name
+        return super().from_cfg(Config(cfg, format_python_code=False))
+
+    @property
+    def detector(self) -> Any:
+        return self.model.detector if isinstance(self.model, Adapter) else self.model
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> logging.Logger:
+        logger = super().build_logger(*args, **kwargs)
+        if self.cfg.get("quiet"):
+            logger.handlers[0].setLevel(logging.ERROR)  # the terminal's; the file keeps it all
+        return logger
+
+    def build_model(self, model: Any) -> nn.Module:
+        return with_adapter(super().build_model(model), self.cfg.get("adapter"))
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
+        model = model.to(get_device())
+        if not (self.distributed and torch.cuda.is_available()):
+            model = revert_sync_batchnorm(model)
+        elif self.cfg.get("sync_bn"):
+            model = convert_sync_batchnorm(model, self.cfg.sync_bn)
+        speed_up(model)
+        return model
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
+        return build_optimizers(self.model, plain(optim_wrapper))
+
+    @master_only
+    def dump_config(self) -> None:
+        write_config(Path(self.log_dir, "stage.py"), self.cfg)
+
+    def _init_model_weights(self) -> None:
+        init_weights(self.detector, self.cfg.get("fresh_weights", ()))
+        for tensor in self.model.state_dict().values():
+            broadcast(tensor)
+
+    def load_or_resume(self) -> None:
+        checkpoint = read_checkpoint(self._load_from) if self._load_from else None
+        if checkpoint:
+            self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+            fresh = self.cfg.get("fresh_weights", ())
+            load_weights(self.detector, checkpoint["state_dict"], self._load_from, fresh)
+            self.logger.info(f"Loaded {self._load_from}")
+            if self._resume:
+                self._continue_from(checkpoint)
+            elif isinstance(self.model, Adapter):
+                self.model.take_over(checkpoint.get("adapter", {}))
+
+    def _continue_from(self, checkpoint: Checkpoint) -> None:
+        if "optimizer" not in checkpoint:
+            raise UserError(f"{self._load_from} has no optimizer state. Use it as load_from.")
+        if isinstance(self.model, Adapter):
+            self.model.load_state_dict(checkpoint["adapter"], strict=False)
+        self.train_loop._epoch = checkpoint["meta"]["epoch"]
+        self.train_loop._iter = checkpoint["meta"]["iter"]
+        self.optim_wrapper.load_state_dict(checkpoint["optimizer"])
+        states = checkpoint.get("param_schedulers", [])
+        for scheduler, state in zip(self._schedulers(), states, strict=False):
+            scheduler.load_state_dict(state)
+        self.message_hub.update_info("keep_ckpt_ids", checkpoint["meta"].get("keep_ckpt_ids", []))
+
+    def snapshot(self, *, resumable: bool, meta: dict[str, Any] | None = None) -> Checkpoint:
+        meta = dict(
+            {"epoch": self.epoch, "iter": self.iter, **(meta or {})},
+            format=CHECKPOINT_FORMAT,
+            stage=self.cfg.stage,
+            seed=self.seed,
+            dataset_meta=self.train_dataloader.dataset.metainfo,
+            detector=self.cfg.detector,
+            keep_ckpt_ids=self.message_hub.get_info("keep_ckpt_ids", []),
+        )
+        checkpoint = dict(meta=plain(meta), state_dict=dict(self.detector.state_dict()))
+        if not all(tensor.isfinite().all() for tensor in checkpoint["state_dict"].values()):
+            raise UserError(
+                f"The stage '{self.cfg.stage}' diverged: its weights are not finite at iteration "
+                f"{meta['iter']}. Lower its learning rate. The log is in {self.log_dir}."
+            )
+        if isinstance(self.model, Adapter):
+            checkpoint["adapter"] = self.model.own_state()
+        if resumable:
+            checkpoint["optimizer"] = plain(self.optim_wrapper.state_dict())
+            checkpoint["param_schedulers"] = [s.state_dict() for s in self._schedulers()]
+        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        if not resumable:
+            checkpoint.pop("ema_state_dict", None)
+        return apply_to(checkpoint, torch.is_tensor, Tensor.cpu)
+
+    @master_only
+    def save_checkpoint(
+        self,
+        out_dir: str,
+        filename: str,
+        file_client_args: Any = None,
+        save_optimizer: bool = True,
+        meta: dict[str, Any] | None = None,
+        **_options: Any,
+    ) -> None:
+        write_checkpoint(Path(out_dir, filename), self.snapshot(resumable=save_optimizer, meta=meta))
+
+    def _schedulers(self) -> list[Any]:
+        schedulers = self.param_schedulers or []
+        if isinstance(schedulers, dict):
+            return [scheduler for group in schedulers.values() for scheduler in group]
+        return schedulers

@@ -1,0 +1,84 @@
+"""The base of the models that wrap a plain mmdet detector for one adaptation stage."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from mmdet.models import BaseDetector
+from mmdet.structures import DetDataSample
+from mmengine.model import BaseModel
+from torch import Tensor, nn
+
+Losses = dict[str, Tensor]
+
+
+class Images(NamedTuple):
+    pixels: Tensor  # (N, 3, H, W), normalised and padded
+    samples: list[DetDataSample]
+
+
+class DomainBatch(NamedTuple):
+    source: Images
+    target: Images
+
+
+class Adapter(BaseModel):
+    """Computes a method's losses around `detector`, and predicts as that detector does."""
+
+    def __init__(self, detector: BaseDetector) -> None:
+        super().__init__(data_preprocessor=detector.data_preprocessor)
+        self.detector = detector
+
+    @abstractmethod
+    def optimized_parts(self) -> dict[str, nn.Module]:
+        """The weights of each optimizer, under its name in the stage's `optim_wrapper`."""
+
+    def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "tensor") -> Any:
+        return self.detector(inputs, data_samples, mode)
+
+    def prepare(self, source: dict[str, Any], target: dict[str, Any]) -> DomainBatch:
+        batches = (self.data_preprocessor(batch, True) for batch in (source, target))
+        return DomainBatch(*(Images(batch["inputs"], batch["data_samples"]) for batch in batches))
+
+    def take_over(self, earlier: Mapping[str, Tensor]) -> None:
+        """Called once the detector has its starting weights, with the last stage's `own_state`."""
+
+    def own_state(self) -> dict[str, Tensor]:
+        """The state beside the detector's."""
+        state = self.state_dict()
+        return {key: value for key, value in state.items() if not key.startswith("detector.")}
+
+    @contextmanager
+    def reusing(self, features: Sequence[Tensor]) -> Iterator[None]:
+        """Let the detector's own `loss` run on features that are already computed."""
+        self.detector.extract_feat = lambda _pixels: features
+        try:
+            yield
+        finally:
+            del self.detector.extract_feat
+
+
+class TwoBackboneAdapter(Adapter):
+    """The source goes through a frozen backbone of its own, the target through the detector's."""
+
+    def __init__(self, detector: BaseDetector) -> None:
+        super().__init__(detector)
+        detector.eval().requires_grad_(False)
+        self.source_backbone = deepcopy(detector.backbone)
+
+    def take_over(self, earlier: Mapping[str, Tensor]) -> None:
+        prefix = "source_backbone."
+        kept = {key.removeprefix(prefix): earlier[key] for key in earlier if key.startswith(prefix)}
+        self.source_backbone.load_state_dict(kept or self.detector.backbone.state_dict())
+
+    def train(self, mode: bool = True) -> "TwoBackboneAdapter":
+        """Loops call this on every iteration. It spares the backbones and the neck, so that their
+        BN statistics stay fixed."""
+        self.training = mode
+        frozen = (self.source_backbone, self.detector.backbone, getattr(self.detector, "neck", None))
+        for module in (*self.children(), *self.detector.children()):
+            if module is not self.detector and module not in frozen:
+                module.train(mode)
+        return self

@@ -1,0 +1,41 @@
+"""Speed-ups that are swapped into a built model. They change no config and no state dict."""
+
+from typing import Any
+
+import torch
+from mmcv.ops import RoIAlign
+from mmdet.models import BBoxHead, SingleRoIExtractor
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmengine.utils import apply_to
+from torch import Tensor, nn
+
+from mmuda.models.roi_extractor import GatherRoIExtractor
+
+
+def speed_up(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            # A convolution's output follows its weight's layout, so the inputs need no change.
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        elif type(module) is SingleRoIExtractor and _averages(module.roi_layers[0]):
+            module.__class__ = GatherRoIExtractor
+        elif isinstance(module, BaseDenseHead | BBoxHead):
+            module.register_forward_hook(_outputs_in_float32)
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether the hardware computes in bf16. Emulated, it is slower than float32."""
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_capability() >= (8, 0)
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # absent from torch 2.1
+    return bool(native and native())
+
+
+def _averages(layer: nn.Module) -> bool:
+    return type(layer) is RoIAlign and layer.pool_mode == "avg"
+
+
+def _outputs_in_float32(_head: nn.Module, _inputs: Any, outputs: Any) -> Any:
+    """Under autocast, boxes would otherwise be decoded, and losses summed, with 8 bits."""
+    halves = (torch.bfloat16, torch.float16)
+    return apply_to(outputs, lambda x: isinstance(x, Tensor) and x.dtype in halves, Tensor.float)

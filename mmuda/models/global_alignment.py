@@ -1,0 +1,68 @@
+"""Wasserstein alignment, Phase 1."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from mmdet.models import BaseDetector
+from mmdet.structures import DetDataSample
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from mmuda.models.adapter import DomainBatch, Images, Losses, TwoBackboneAdapter
+from mmuda.models.feature_maps import mean_inside_images, tap_at_stride
+
+
+class Features(NamedTuple):
+    maps: list[Tensor]  # one (N, C, H, W) per critic
+    samples: list[DetDataSample]
+
+    def detach(self) -> "Features":
+        return Features([level.detach() for level in self.maps], self.samples)
+
+
+@MODELS.register_module()
+class GlobalAlignment(TwoBackboneAdapter):
+    """Moves the detector's backbone until its target features look like the source's.
+
+    Each of `strides` gets a `critic`, on the backbone output nearest to that stride.
+    """
+
+    def __init__(
+        self, detector: BaseDetector, critic: dict[str, Any], strides: Sequence[int] = (16,)
+    ) -> None:
+        super().__init__(detector)
+        self.taps = sorted({tap_at_stride(self.source_backbone, stride) for stride in strides})
+        self.critics = nn.ModuleList(
+            MODELS.build(critic, default_args=dict(in_channels=tap.channels)) for tap in self.taps
+        )
+        detector.backbone.requires_grad_(True)
+
+    def optimized_parts(self) -> dict[str, nn.Module]:
+        return {"critic": self.critics, "backbone": self.detector.backbone}
+
+    def features(self, batch: DomainBatch) -> tuple[Features, Features]:
+        with torch.no_grad():
+            source = self._features(self.source_backbone, batch.source)
+        return source, self.target_features(batch)
+
+    def target_features(self, batch: DomainBatch) -> Features:
+        return self._features(self.detector.backbone, batch.target)
+
+    def critic_loss(self, source: Features, target: Features) -> Losses:
+        distance = self._score(source) - self._score(target.detach())
+        return {"loss_critic": -distance, "distance": distance.detach()}
+
+    def alignment_loss(self, target: Features) -> Losses:
+        return {"loss_alignment": -self._score(target)}
+
+    def _features(self, backbone: nn.Module, images: Images) -> Features:
+        maps = backbone(images.pixels)
+        return Features([maps[tap.level] for tap in self.taps], images.samples)
+
+    def _score(self, features: Features) -> Tensor:
+        scores = [
+            mean_inside_images(critic(level), features.samples)
+            for critic, level in zip(self.critics, features.maps, strict=True)
+        ]
+        return torch.stack(scores).mean()
