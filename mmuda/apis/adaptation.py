@@ -34,15 +34,16 @@ def adapt(
 ) -> dict[str, Any]:
     """Train on the labelled `source`, adapt to the images in `target`, and export into `out`.
 
-    `val` is only reported on. Returns the content of summary.json.
+    `detector` is a preset's name, or a config that inherits one. `val` is only reported on.
+    Returns the content of summary.json.
     """
-    for name, given, known in (("method", method, METHODS), ("detector", detector, DETECTORS)):
-        if given not in known:
-            raise UserError(f"There is no {name} '{given}'. Choose among {some_of(known, 30)}.")
+    if method not in METHODS:
+        raise UserError(f"There is no method '{method}'. Choose among {some_of(METHODS, 30)}.")
     if not 0 <= seed < 2**31:
         raise UserError(f"--seed {seed} is out of range. Give a number from 0 to {2**31 - 1}.")
 
-    settings = plain(read_config(DETECTORS[detector])) | plain(read_config(METHODS[method]))
+    preset = read_config(DETECTORS.get(detector, detector))
+    settings = plain(preset) | plain(read_config(METHODS[method]))
     if iters is not None:
         if iters < 1:
             raise UserError(f"--iters {iters} would train nothing. Give at least 1.")

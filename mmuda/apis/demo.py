@@ -1,1 +1,59 @@
-def run_demo() -> None: ...
+"""`mmuda demo`: the whole job on generated scenes, with no download."""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from mmuda.apis.adaptation import adapt
+from mmuda.apis.inference import predict
+from mmuda.apis.runs import Options, StrPath, export
+from mmuda.datasets.scenes import write_scenes
+from mmuda.engine.export import palette
+from mmuda.engine.plan import SOURCE
+from mmuda.engine.run_folder import FINAL_FILE, RunFolder
+from mmuda.report.drawing import captioned_rows, draw_detections
+
+DETECTOR = "mmuda::presets/demo.py"
+_SCENES, _PICTURE = "scenes", "before_after.png"
+_SHOWN, _SHOWN_SCORE = 4, 0.5
+
+
+def run_demo(
+    out: StrPath | None = None, *, seed: int = 0, cfg_options: Options = None
+) -> dict[str, Any]:
+    out = Path(out or time.strftime("work_dirs/demo_%Y%m%d_%H%M%S"))
+    RunFolder(out).check_free([_SCENES, _PICTURE])
+    scenes = out / _SCENES
+    # Three independent draws: no foggy scene has a clear twin.
+    clear = write_scenes(scenes / "clear", 300, foggy=False, seed=[abs(seed), 0])
+    write_scenes(scenes / "foggy", 300, foggy=True, seed=[abs(seed), 1]).unlink()
+    val = write_scenes(scenes / "foggy_val", 100, foggy=True, seed=[abs(seed), 2])
+
+    summary = adapt(
+        clear,
+        scenes / "foggy",
+        out,
+        method="wasserstein",
+        detector=DETECTOR,
+        val=val,
+        seed=seed,
+        cfg_options=cfg_options,
+    )
+    _draw_before_and_after(out, scenes / "foggy_val", summary)
+    print(f"Detections before and after are in {out / _PICTURE}")
+    return summary
+
+
+def _draw_before_and_after(run: Path, images: Path, summary: dict[str, Any]) -> None:
+    colours = dict(zip(summary["classes"], palette(len(summary["classes"])), strict=True))
+    rows = {}
+    with TemporaryDirectory() as unadapted:
+        export(run / SOURCE / FINAL_FILE, unadapted)
+        for title, model, stage in (("Before", Path(unadapted), 0), ("After", run, -1)):
+            found = predict(model, images, min_score=_SHOWN_SCORE)
+            rows[f"{title} adaptation: AP50 {summary['stages'][stage]['target_ap50']:.1f}"] = [
+                draw_detections(path, (d for d in found if d["file_name"] == path.name), colours, 2)
+                for path in sorted(images.iterdir())[:_SHOWN]
+            ]
+    captioned_rows(rows).save(run / _PICTURE)

@@ -64,7 +64,9 @@ def test(
         cfg.test_evaluator = cfg.get("val_evaluator")
         cfg.test_cfg = dict(type="TestLoop")
     if show or show_dir:
-        trigger_visualization_hook(cfg, Namespace(show=show, show_dir=show_dir, wait_time=wait_time))
+        trigger_visualization_hook(
+            cfg, Namespace(show=show, show_dir=show_dir, wait_time=wait_time)
+        )
     if tta:
         if not (cfg.get("tta_model") and cfg.get("tta_pipeline") and cfg.test_dataloader):
             raise UserError(f"--tta needs tta_model, tta_pipeline and test data in {config}.")
@@ -73,7 +75,9 @@ def test(
     if out:
         if Path(out).suffix not in (".pkl", ".pickle"):
             raise UserError(f"--out {out}: predictions are dumped to a .pkl file.")
-        metrics = cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
+        metrics = (
+            cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
+        )
         cfg.test_evaluator = [*metrics, dict(type="DumpDetResults", out_file_path=str(out))]
     return StagedRunner(cfg).test()
 
@@ -107,7 +111,9 @@ def apply_options(cfg: Config, options: Options) -> None:
     override(cfg, options or {})
 
 
-def _launchable(config: StrPath, work_dir: StrPath | None, options: Options, launcher: str) -> Config:
+def _launchable(
+    config: StrPath, work_dir: StrPath | None, options: Options, launcher: str
+) -> Config:
     cfg = read_config(config)
     apply_options(cfg, options)
     cfg.launcher = launcher

@@ -36,7 +36,9 @@ def _adapt(parser: ArgumentParser) -> None:
     add("--detector", choices=DETECTORS, default=DEFAULT_DETECTOR, help="default: %(default)s")
     add("--val", metavar="DATA", help="labelled target images: reported on, never decided by")
     _classes(parser)
-    add("--iters", type=int, metavar="N", help="the source stage's length; the others scale with it")
+    add(
+        "--iters", type=int, metavar="N", help="the source stage's length; the others scale with it"
+    )
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--resume", action="store_true", help="continue the run in --out, if there is one")
     _cfg_options(parser)

@@ -1,5 +1,6 @@
 """mmengine's distributed start-up needs a GPU."""
 
+import atexit
 from datetime import timedelta
 from typing import Any
 
@@ -16,3 +17,10 @@ def join_process_group(launcher: str, dist_cfg: dict[str, Any]) -> None:
         torch.distributed.init_process_group("gloo", timeout=timeout)
     else:
         init_dist(launcher, **dist_cfg)
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    """Gloo's threads abort the process if they outlive the interpreter."""
+    if is_distributed():
+        torch.distributed.destroy_process_group()

@@ -15,7 +15,7 @@ class ClassMap:
     """
 
     def __init__(self, entries: Iterable[str | Sequence[Any]]) -> None:
-        groups = [(entry, [entry]) if isinstance(entry, str) else entry for entry in entries]
+        groups: list[Any] = [(e, [e]) if isinstance(e, str) else e for e in entries]
         self.groups = [(name, list(dict.fromkeys(members))) for name, members in groups]
         self.names = [name for name, _ in self.groups]
         members = [member for _, group in self.groups for member in group]

@@ -84,4 +84,6 @@ def _source(value: Any, indent: str) -> str:
 
 
 def _is_argument_name(key: Any) -> bool:
-    return isinstance(key, str) and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+    return (
+        isinstance(key, str) and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+    )

@@ -45,7 +45,9 @@ def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
     config = checkpoint["meta"]["detector"]
     metainfo = config["test_dataloader"]["dataset"]["metainfo"]
     state = {key: value.contiguous() for key, value in checkpoint["state_dict"].items()}
-    write_checkpoint(folder / WEIGHTS_FILE, dict(state_dict=state, meta=dict(dataset_meta=metainfo)))
+    write_checkpoint(
+        folder / WEIGHTS_FILE, dict(state_dict=state, meta=dict(dataset_meta=metainfo))
+    )
     write_config(folder / CONFIG_FILE, config)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmengine.dist import broadcast
 from mmengine.hooks import EMAHook, Hook
 from mmengine.registry import HOOKS, MODELS
 
@@ -72,6 +73,18 @@ class ReversalRampHook(Hook):
         for module in runner.model.modules():
             if isinstance(module, GradientReversal):
                 module.ramp = math.tanh(self.steepness * runner.iter / runner.max_iters)
+
+
+class ShareBuffersHook(Hook):
+    """Ends a stage with rank 0's BN statistics everywhere: they are the ones that get saved, so
+    they must be the ones that get scored."""
+
+    priority = "HIGHEST"
+
+    def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
+        if self.is_last_train_iter(runner):
+            for buffer in runner.model.buffers():
+                broadcast(buffer)
 
 
 class IsolatedValidationHook(Hook):

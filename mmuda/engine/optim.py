@@ -60,7 +60,9 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
     if kind == "AmpOptimWrapper":
         if not torch.cuda.is_available():
             dtype = "bfloat16"
-        cfg["cast_dtype"] = getattr(torch, dtype or ("bfloat16" if has_fast_bfloat16() else "float16"))
+        cfg["cast_dtype"] = getattr(
+            torch, dtype or ("bfloat16" if has_fast_bfloat16() else "float16")
+        )
         if cfg["cast_dtype"] == torch.float16:
             cfg.update(type=SyncedFloat16Wrapper, loss_scale=loss_scale)
     return build_optim_wrapper(module, cfg)

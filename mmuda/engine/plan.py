@@ -34,21 +34,25 @@ STAGE_KEYS = frozenset(
 )
 # How a run is launched, as opposed to what it computes.
 LAUNCH_KEYS = frozenset({"launcher", "resume", "work_dir"})
-RUN_KEYS = (STAGE_KEYS - {"adapter"}) | LAUNCH_KEYS | {
-    "compile",
-    "custom_imports",
-    "env_cfg",
-    "find_unused_parameters",
-    "fresh_weights",
-    "load_from",
-    "method",
-    "randomness",
-    "stages",
-    "sync_bn",
-    "test_cfg",
-    "test_dataloader",
-    "test_evaluator",
-}
+RUN_KEYS = (
+    (STAGE_KEYS - {"adapter"})
+    | LAUNCH_KEYS
+    | {
+        "compile",
+        "custom_imports",
+        "env_cfg",
+        "find_unused_parameters",
+        "fresh_weights",
+        "load_from",
+        "method",
+        "randomness",
+        "stages",
+        "sync_bn",
+        "test_cfg",
+        "test_dataloader",
+        "test_evaluator",
+    }
+)
 _SOURCE_ONLY = ("custom_hooks", "fresh_weights", "optim_wrapper", "param_scheduler", "train_cfg")
 _STEERED_BY_VALIDATION = ("EarlyStoppingHook", "ReduceOnPlateau")
 _AMP = "AmpOptimWrapper"
@@ -67,8 +71,8 @@ def stage_entries(cfg: dict[str, Any]) -> dict[str, dict[str, Any]]:
         complete = {"adapter", "optim_wrapper", "train_cfg"} <= entry.keys()
         if name != SOURCE and not (complete and re.fullmatch(r"[\w-]+", name)):
             raise UserError(
-                f"'{name}' is not a stage of this method ({some_of(n for n in listed if n != name)})"
-                ". A new stage needs a plain name, an adapter, an optim_wrapper and a train_cfg."
+                f"'{name}' is not a stage of this method ({some_of(listed.keys() - {name})}). "
+                "A new stage needs a plain name, an adapter, an optim_wrapper and a train_cfg."
             )
     if SOURCE not in entries and not (entries and cfg.get("load_from")):
         raise UserError("There is nothing to adapt: keep stages.source, or set load_from.")

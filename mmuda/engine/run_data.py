@@ -1,6 +1,5 @@
 """Open a run's data before any training, and make its classes agree."""
 
-from pathlib import Path
 from typing import Any
 
 from mmdet.datasets import CocoDataset
@@ -109,6 +108,6 @@ def _check_stock_order(dataset: Any, names: list[str]) -> None:
         order = [name for name in in_file if name in dataset.metainfo["classes"]]
         if order != names[: len(order)]:
             raise UserError(
-                f"{Path(dataset.ann_file)} numbers its classes {some_of(order)}, but the detector's "
+                f"{dataset.ann_file} numbers its classes {some_of(order)}, but the detector's "
                 f"are {some_of(names)}. Use the data set type LabelledImages: it matches by name."
             )

@@ -39,7 +39,9 @@ def build_optimizers(model: nn.Module, cfg: dict[str, Any]) -> OptimWrapper:
         raise ValueError(f"optim_wrapper has {list(cfg)}, but must have {list(parts)}")
     if any(entry.get("accumulative_counts", 1) != 1 for entry in cfg.values()):
         raise ValueError("adaptation stages don't accumulate gradients; raise the batch size")
-    return OptimWrapperDict(**{name: build_synced_wrapper(parts[name], cfg[name]) for name in parts})
+    return OptimWrapperDict(
+        **{name: build_synced_wrapper(parts[name], cfg[name]) for name in parts}
+    )
 
 
 class StageRunner(Runner):
@@ -152,7 +154,9 @@ class StageRunner(Runner):
         meta: dict[str, Any] | None = None,
         **_options: Any,
     ) -> None:
-        write_checkpoint(Path(out_dir, filename), self.snapshot(resumable=save_optimizer, meta=meta))
+        write_checkpoint(
+            Path(out_dir, filename), self.snapshot(resumable=save_optimizer, meta=meta)
+        )
 
     def _schedulers(self) -> list[Any]:
         schedulers = self.param_schedulers or []

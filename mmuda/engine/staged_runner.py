@@ -16,7 +16,7 @@ from mmuda.engine.checkpoints import classes_of, read_checkpoint, write_checkpoi
 from mmuda.engine.config_io import plain
 from mmuda.engine.console import ProgressHook, closing_table, say
 from mmuda.engine.export import detector_config, export_detector
-from mmuda.engine.hooks import IsolatedValidationHook
+from mmuda.engine.hooks import IsolatedValidationHook, ShareBuffersHook
 from mmuda.engine.plan import SOURCE, stage_configs, stage_entries
 from mmuda.engine.preflight import check_stage
 from mmuda.engine.run_data import apply_classes, open_run_data
@@ -84,7 +84,7 @@ class StagedRunner:
 
     def test(self) -> dict[str, float]:
         """Score `load_from`, which may be any stage's checkpoint, on the test data."""
-        cfg = dict(plain(self.cfg), stage="test", resume=False, fresh_weights=())
+        cfg = plain(self.cfg) | dict(stage="test", resume=False, fresh_weights=())
         if not cfg.get("test_dataloader"):
             raise UserError("The config has no data to test on. Set test_dataloader.")
         checkpoint = read_checkpoint(cfg["load_from"])
@@ -146,6 +146,7 @@ class StagedRunner:
         runner = StageRunner.from_cfg(
             stage | dict(resume=cut is not None, load_from=cut or stage.get("load_from"))
         )
+        runner.register_hook(ShareBuffersHook())
         runner.register_hook(validation := IsolatedValidationHook())
         if self.quiet:
             later = sum(later["train_cfg"].get("max_iters", 0) for later in stages[index + 1 :])

@@ -56,13 +56,22 @@ def _pretrained_entries(init_cfg: Any) -> list[dict[str, Any]]:
 
 
 def _check_pretrained(
-    module: nn.Module, prefix: str, origin: str, exempt: list[str], state: dict[str, Tensor], *_: Any
+    module: nn.Module,
+    prefix: str,
+    origin: str,
+    exempt: list[str],
+    state: dict[str, Tensor],
+    *_: Any,
 ) -> None:
     _require(module, state, prefix, origin, exempt)
 
 
 def _require(
-    module: nn.Module, state: Mapping[str, Tensor], prefix: str, origin: object, exempt: Iterable[str]
+    module: nn.Module,
+    state: Mapping[str, Tensor],
+    prefix: str,
+    origin: object,
+    exempt: Iterable[str],
 ) -> set[str]:
     """Raise unless `state` has the module's weights; return the exempt ones that it lacks."""
     learned = {name for name, _ in module.named_parameters()}

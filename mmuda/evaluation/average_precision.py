@@ -81,6 +81,6 @@ def _index(annotations: list[dict[str, Any]], images: int, classes: int) -> COCO
         "categories": [{"id": label} for label in range(classes)],
         # From 1: pycocotools takes a match with id 0 for a miss.
         "annotations": [dict(entry, id=index) for index, entry in enumerate(annotations, 1)],
-    }  # type: ignore[assignment]
+    }
     coco.createIndex()
     return coco

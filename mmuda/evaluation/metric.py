@@ -22,7 +22,9 @@ class DetectionAP(BaseMetric):
     def compute_metrics(self, results: list[ImageResult]) -> dict[str, float]:
         assert self.dataset_meta is not None
         scores = coco_ap(results, self.dataset_meta["classes"])
-        per_class = {f"ap50/{name}": ap for name, ap in scores["per_class"].items() if ap is not None}
+        per_class = {
+            f"ap50/{name}": ap for name, ap in scores["per_class"].items() if ap is not None
+        }
         return {"ap50": scores["ap50"], "ap": scores["ap"], **per_class}
 
 

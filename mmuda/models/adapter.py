@@ -77,7 +77,11 @@ class TwoBackboneAdapter(Adapter):
         """Loops call this on every iteration. It spares the backbones and the neck, so that their
         BN statistics stay fixed."""
         self.training = mode
-        frozen = (self.source_backbone, self.detector.backbone, getattr(self.detector, "neck", None))
+        frozen = (
+            self.source_backbone,
+            self.detector.backbone,
+            getattr(self.detector, "neck", None),
+        )
         for module in (*self.children(), *self.detector.children()):
             if module is not self.detector and module not in frozen:
                 module.train(mode)

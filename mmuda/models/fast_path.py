@@ -13,10 +13,11 @@ from mmuda.models.roi_extractor import GatherRoIExtractor
 
 
 def speed_up(model: nn.Module) -> None:
+    module: Any
     for module in model.modules():
         if isinstance(module, nn.Conv2d):
             # A convolution's output follows its weight's layout, so the inputs need no change.
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
         elif type(module) is SingleRoIExtractor and _averages(module.roi_layers[0]):
             module.__class__ = GatherRoIExtractor
         elif isinstance(module, BaseDenseHead | BBoxHead):

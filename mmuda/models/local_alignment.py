@@ -64,7 +64,9 @@ class LocalAlignment(TwoBackboneAdapter):
 
     def _features(self, backbone: nn.Module, images: Images) -> Features:
         maps = backbone(images.pixels)
-        return Features(self.detector.neck(maps) if self.detector.with_neck else maps, images.samples)
+        return Features(
+            self.detector.neck(maps) if self.detector.with_neck else maps, images.samples
+        )
 
     def _score(self, features: Features) -> Tensor:
         rpn = self.detector.rpn_head
@@ -77,5 +79,7 @@ class LocalAlignment(TwoBackboneAdapter):
                 cfg=self.proposal_cfg,
             )
         rois = bbox2roi([image.bboxes for image in proposals])
-        scores = self.critic(self.reversal(self.extractor(hidden[: self.extractor.num_inputs], rois)))
+        scores = self.critic(
+            self.reversal(self.extractor(hidden[: self.extractor.num_inputs], rois))
+        )
         return scores.sum() / max(len(scores), 1)

@@ -23,7 +23,9 @@ target_dataset = dict(type="ImageFolder", data_root="data/target")
 val_dataloader = dict(
     batch_size=1,
     sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(type="LabelledImages", data_root="data/val", test_mode=True, pipeline=test_pipeline),
+    dataset=dict(
+        type="LabelledImages", data_root="data/val", test_mode=True, pipeline=test_pipeline
+    ),
 )
 val_evaluator = dict(type="DetectionAP")
 val_cfg = dict(type="ValLoop")

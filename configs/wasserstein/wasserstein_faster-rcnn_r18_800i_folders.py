@@ -1,0 +1,1 @@
+_base_ = ["../presets/tiny.py", "../_base_/methods/wasserstein.py"]

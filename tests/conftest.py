@@ -1,0 +1,66 @@
+"""Runs use the demo's detector on its scenes: they need no download and take seconds."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from mmengine.dataset import pseudo_collate
+from mmengine.registry import MODELS, init_default_scope
+
+from mmuda.apis import adapt
+from mmuda.apis.demo import DETECTOR
+from mmuda.datasets.mmdet_datasets import LabelledImages
+from mmuda.datasets.scenes import write_scenes
+from mmuda.engine.config_io import read_config
+
+
+@pytest.fixture(autouse=True)
+def _seeded_in_mmdet_scope():
+    init_default_scope("mmdet")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scenes")
+    write_scenes(root / "foggy", 24, foggy=True, seed=[1]).unlink()
+    return SimpleNamespace(
+        source=write_scenes(root / "clear", 60, foggy=False, seed=[0]),
+        target=root / "foggy",
+        # Clear, so that a short run scores well above zero. An odd count splits unevenly on ranks.
+        val=write_scenes(root / "val", 11, foggy=False, seed=[2]),
+    )
+
+
+@pytest.fixture(scope="session")
+def quick_adapt(scenes):
+    def run(out, source=scenes.source, target=scenes.target, **options):
+        return adapt(source, target, out, **{"detector": DETECTOR, "iters": 12, **options})
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(quick_adapt, scenes, tmp_path_factory):
+    """A finished run whose detector finds things. Tests must not change it."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    quick_adapt(
+        out, val=scenes.val, iters=150, cfg_options={"default_hooks.checkpoint.interval": 20}
+    )
+    return out
+
+
+@pytest.fixture
+def detector():
+    model = read_config(DETECTOR).model
+    model.roi_head.bbox_head.num_classes = 2
+    model.backbone.zero_init_residual = False
+    built = MODELS.build(model)
+    built.init_weights()
+    return built
+
+
+@pytest.fixture
+def raw_batches(scenes):
+    dataset = LabelledImages(str(scenes.source), pipeline=read_config(DETECTOR).train_pipeline)
+    return [pseudo_collate([dataset[first], dataset[first + 1]]) for first in (0, 2)]
