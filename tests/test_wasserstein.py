@@ -60,7 +60,7 @@ def test_stages_hand_on_both_backbones(trained):
 
 
 def test_phase_1_steps_move_the_estimate_in_opposite_directions(detector, raw_batches):
-    model = GlobalAlignment(detector, dict(type="PatchCritic"))
+    model = GlobalAlignment(detector, dict(type="PatchCritic"), taps=[8, 32])
     batch = model.eval().prepare(*raw_batches)
 
     def distance():

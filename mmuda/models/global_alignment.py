@@ -10,7 +10,8 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from mmuda.models.adapter import DomainBatch, Images, Losses, TwoBackboneAdapter
-from mmuda.models.feature_maps import mean_inside_images, tap_at_stride
+from mmuda.models.padding import mean_inside_images
+from mmuda.models.taps import find_tap, tapping
 
 
 class Features(NamedTuple):
@@ -25,14 +26,14 @@ class Features(NamedTuple):
 class GlobalAlignment(TwoBackboneAdapter):
     """Moves the detector's backbone until its target features look like the source's.
 
-    Each of `strides` gets a `critic`, on the backbone output nearest to that stride.
+    Each of `taps`, a stride or a layer's name, gets a `critic`.
     """
 
     def __init__(
-        self, detector: BaseDetector, critic: dict[str, Any], strides: Sequence[int] = (16,)
+        self, detector: BaseDetector, critic: dict[str, Any], taps: Sequence[int | str]
     ) -> None:
         super().__init__(detector)
-        self.taps = sorted({tap_at_stride(self.source_backbone, stride) for stride in strides})
+        self.taps = [find_tap(self.source_backbone, where) for where in taps]
         self.critics = nn.ModuleList(
             MODELS.build(critic, default_args=dict(in_channels=tap.channels)) for tap in self.taps
         )
@@ -57,8 +58,9 @@ class GlobalAlignment(TwoBackboneAdapter):
         return {"loss_alignment": -self._score(target)}
 
     def _features(self, backbone: nn.Module, images: Images) -> Features:
-        maps = backbone(images.pixels)
-        return Features([maps[tap.level] for tap in self.taps], images.samples)
+        with tapping(backbone, self.taps, then_stop=True) as maps:
+            backbone(images.pixels)
+        return Features([maps[tap] for tap in self.taps], images.samples)
 
     def _score(self, features: Features) -> Tensor:
         scores = [

@@ -3,7 +3,7 @@ _base_ = "source.py"
 method = "wasserstein"
 stages = dict(
     global_align=dict(
-        adapter=dict(type="GlobalAlignment", strides=[8], critic=dict(type="PatchCritic")),
+        adapter=dict(type="GlobalAlignment", taps=[8], critic=dict(type="PatchCritic")),
         train_cfg=dict(type="GlobalAlignmentLoop", max_iters=330, warmup_iters=30, critic_steps=2),
         optim_wrapper=dict(
             critic=dict(optimizer=dict(type="Adam", lr=2e-4, betas=(0.0, 0.99))),
