@@ -1,6 +1,6 @@
 """Run `mmuda adapt` with default settings on the small domains, and tabulate every stage.
 
-python benchmarks/adaptation.py DATA --out DIR [--methods …] [--pairs …] [--seeds …] [--jobs N]
+python -m benchmarks.adaptation DATA --out DIR [--methods …] [--pairs …] [--seeds …] [--jobs N]
 DATA holds DOMAIN/SPLIT.json beside DOMAIN/SPLIT/. Finished runs in DIR are not repeated.
 """
 
@@ -43,13 +43,14 @@ def adapt(args: Namespace, name: str, pair: str, seed: int, options: Sequence[st
         source, target = (args.data / domain for domain in pair.split("-"))
         command = [sys.executable, "-m", "mmuda", "adapt", "--source", source, "--resume"]
         command += ["--target", target / "train", "--val", target, *PAIRS[pair]]
-        command += ["--seed", str(seed), "--out", out, *options]
+        command += ["--detector", "tiny", "--seed", str(seed), "--out", out]
+        command += [option.format(out=args.out, pair=pair, seed=seed) for option in options]
         subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
     return json.loads((out / "summary.json").read_text())
 
 
-def run_and_print(args: Namespace, recipes: dict[str, Sequence[str]]) -> None:
-    """One row per recipe, pair and stage: AP50's mean, standard deviation and each seed."""
+def run(args: Namespace, recipes: dict[str, list[str]]) -> None:
+    """Print a row per pair, recipe and stage: AP50's mean, standard deviation and each seed."""
     with ThreadPoolExecutor(args.jobs) as pool:
         runs = {
             (name, pair, seed): pool.submit(adapt, args, name, pair, seed, recipes[name])
@@ -72,4 +73,11 @@ if __name__ == "__main__":
     parser = base_parser(__doc__)
     parser.add_argument("--methods", nargs="+", default=["wasserstein"])
     args = parser.parse_args()
-    run_and_print(args, {method: ["--method", method] for method in args.methods})
+    run(args, {"source": ["--method", "source"]})
+    # Methods share their source stage, so starting from its checkpoint changes no bit.
+    reuse = [
+        "--cfg-options",
+        "stages.source=None",
+        "load_from={out}/source_{pair}_{seed}/detector.pth",
+    ]
+    run(args, {method: ["--method", method, *reuse] for method in args.methods})

@@ -3,8 +3,11 @@
 METHODS = {
     "source": "mmuda::_base_/methods/source.py",
     "wasserstein": "mmuda::_base_/methods/wasserstein.py",
+    "dss": "mmuda::_base_/methods/dss.py",
+    "bdc": "mmuda::_base_/methods/bdc.py",
+    "da-faster": "mmuda::_base_/methods/da-faster.py",
+    "swda": "mmuda::_base_/methods/swda.py",
 }
 DEFAULT_METHOD = "wasserstein"
 
-DETECTORS = {"tiny": "mmuda::presets/tiny.py"}
-DEFAULT_DETECTOR = "tiny"
+DETECTORS = {"tiny": "mmuda::presets/tiny.py", "r50": "mmuda::presets/r50.py"}

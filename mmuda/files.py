@@ -1,4 +1,5 @@
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 def atomic(path: Path) -> Iterator[Path]:
     """Give a scratch path that replaces `path` once it is whole, so a kill leaves no torn file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield scratch
         scratch.replace(path)

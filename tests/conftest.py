@@ -1,7 +1,9 @@
 """Runs use the demo's detector on its scenes: they need no download and take seconds."""
 
+import gc
 from types import SimpleNamespace
 
+import miniatures
 import pytest
 import torch
 from mmengine.dataset import pseudo_collate
@@ -12,6 +14,10 @@ from mmuda.apis.demo import DETECTOR
 from mmuda.datasets.mmdet_datasets import LabelledImages
 from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.config_io import read_config
+
+
+def pytest_collection_finish():
+    gc.freeze()  # As the command line does: it halves the time of a short run.
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +70,13 @@ def detector():
 def raw_batches(scenes):
     dataset = LabelledImages(str(scenes.source), pipeline=read_config(DETECTOR).train_pipeline)
     return [pseudo_collate([dataset[first], dataset[first + 1]]) for first in (0, 2)]
+
+
+@pytest.fixture
+def benchmarks(tmp_path, monkeypatch):
+    """The working folder, with miniatures where the shipped configs look for data."""
+    for draw in (miniatures.cityscapes, miniatures.sim10k, miniatures.kitti):
+        draw(tmp_path / "data" / draw.__name__)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "data"

@@ -55,7 +55,8 @@ def test_a_mistake_is_explained_before_anything_is_written(
     (tmp_path / "taken/summary.json").write_text("{}")
     (tmp_path / "broken.json").write_text('{"images":\n oops')
     before = contents(tmp_path)
-    options = {"--source": scenes.source, "--target": scenes.target, "--out": "run", "--iters": 1}
+    options = {"--source": scenes.source, "--target": scenes.target, "--out": "run"}
+    options |= {"--iters": 1, "--detector": "tiny"}
     assert (
         mmuda("adapt", *(part for pair in (options | {option: value}).items() for part in pair))
         == 2
@@ -124,6 +125,24 @@ def test_test_scores_any_stage_and_dumps_predictions(trained, tmp_path, capsys):
     )
     assert (tmp_path / "found.pkl").exists()
     assert len(list(tmp_path.glob("*/shown/*.png"))) == 11
+
+
+def test_tta_with_one_plain_view_scores_as_without_it(trained, tmp_path, capsys):
+    (tmp_path / "tta.py").write_text(
+        f"""
+_base_ = "{trained}/config.py"
+nms = dict(type="nms", iou_threshold=0.5)
+tta_model = dict(type="DetTTAModel", tta_cfg=dict(nms=nms, max_per_img=100))
+views = [[dict(type="Resize", scale=(160, 96))], [dict(type="RandomFlip", prob=0.0)]]
+tta_pipeline = [
+    dict(type="LoadImageFromFile"),
+    dict(type="TestTimeAug", transforms=[*views, [dict(type="PackDetInputs")]]),
+]
+"""
+    )
+    arguments = (tmp_path / "tta.py", trained / "detector.pth", "--work-dir", tmp_path, "--tta")
+    assert mmuda("test", *arguments) == 0
+    assert f"ap50: {summary(trained)['stages'][-1]['target_ap50']:.4f}" in capsys.readouterr().out
 
 
 def test_help_imports_no_torch():

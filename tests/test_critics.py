@@ -56,5 +56,5 @@ def test_padding_is_left_out_of_the_mean():
         DetDataSample(metainfo=dict(img_shape=shape, batch_input_shape=(64, 128)))
         for shape in ((64, 40), (32, 128))
     ]
-    expected = torch.cat([scores[0, :, :3].flatten(), scores[1, :2].flatten()]).mean()
+    expected = torch.stack([scores[0, :, :3].mean(), scores[1, :2].mean()])
     torch.testing.assert_close(mean_inside_images(scores, samples), expected)

@@ -50,6 +50,16 @@ def test_two_ranks_cross_every_stage_with_equal_weights(scenes, tmp_path):
         assert not changed(first["end"], second["end"])
 
 
+def test_two_ranks_stay_equal_in_a_joint_stage_with_dss(quick_adapt, tmp_path):
+    quick_adapt(tmp_path / "one", method="da-faster", iters=6)
+    config = tmp_path / "c.py"
+    config.write_text(f"_base_ = 'one/config.py'\ndss = dict(mode='normalize')\n{PROBED}")
+    launch("dist_train.sh", config, 2, "--work-dir", "two", cwd=tmp_path)
+    first, second = (torch.load(tmp_path / f"two/joint/rank{rank}.pt") for rank in (0, 1))
+    assert any(key.startswith("own_heads.") for key in first["end"])
+    assert not changed(first["end"], second["end"])
+
+
 def test_two_ranks_score_exactly_as_one_process(trained, scenes, tmp_path):
     log = launch("dist_test.sh", trained / "config.py", trained / "detector.pth", 2, cwd=tmp_path)
     [printed] = re.findall(r"coco/ap50: ([\d.]+)", log)

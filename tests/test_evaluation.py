@@ -8,6 +8,7 @@ from pycocotools.cocoeval import COCOeval
 
 from mmuda.apis import evaluate, predict
 from mmuda.evaluation import ImageResult, coco_ap
+from mmuda.evaluation.voc import voc_ap50
 
 
 def pycocotools_scores(labels, detections):
@@ -99,3 +100,21 @@ def test_a_class_without_boxes_is_left_out_and_no_detections_score_zero():
     assert found["ap50"] == pytest.approx(100)
     assert found["per_class"]["a"] is None
     assert coco_ap([ImageResult(truth, [], [], [])], ["a", "b"])["ap50"] == 0
+
+
+def test_voc_ap_on_a_hand_computed_ranking():
+    def at(left, ignored=False):
+        return dict(bbox=[left, 0, left + 2, 2], bbox_label=0, ignore_flag=ignored)
+
+    truth = [at(0), at(10), at(20), at(30, ignored=True)]
+    # A hit, an ignored box, a repeat, and a hit whose IoU is 1/2 only with sizes + 1.
+    boxes = [at(left)["bbox"] for left in (0, 30, 0, 11)]
+    results = [
+        ImageResult(truth, boxes, [0.9, 0.8, 0.7, 0.6], [0] * 4),
+        ImageResult([], [], [], []),
+    ]
+    assert voc_ap50(results, 0) == pytest.approx(
+        {"all_points": 100 * (1 + 2 / 3) / 3, "11_points": 100 * (4 + 3 * 2 / 3) / 11}
+    )
+    assert voc_ap50(results, 1) is None
+    assert voc_ap50([ImageResult(truth, [], [], [])], 0) == {"all_points": 0, "11_points": 0}

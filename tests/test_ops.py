@@ -106,3 +106,18 @@ def test_an_op_that_is_not_supplied_names_itself():
     assert not mmcv_full_available()
     with pytest.raises(UserError, match="box_iou_rotated"):
         ops.box_iou_rotated(torch.rand(1, 5), torch.rand(1, 5))
+
+
+def test_deformable_attention_equals_bilinear_sampling():
+    value = torch.randn(1, 12, 1, 5, requires_grad=True)  # one 3x4 map, one head
+    at = torch.rand(1, 6, 1, 1, 2, 2, requires_grad=True)
+    weights = torch.rand(1, 6, 1, 1, 2, requires_grad=True)
+    level = value.view(1, 3, 4, 5).permute(0, 3, 1, 2)
+    sampled = torch.nn.functional.grid_sample(
+        level, 2 * at.view(1, 6, 2, 2) - 1, align_corners=False
+    )
+    reference = (sampled * weights.view(6, 2)).sum(-1).transpose(1, 2)
+    ours = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply(
+        value, torch.tensor([[3, 4]]), torch.tensor([0]), at, weights, 1
+    )
+    assert_same_value_and_gradient(ours, reference, [value, at, weights])

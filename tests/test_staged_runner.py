@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 import torch
-from helpers import ROOT, changed, edited_copy, short_config, summary, weights
+from helpers import ROOT, changed, short_config, summary, weights
 from mmengine.config import Config
 
-from mmuda.apis import evaluate, train
-from mmuda.engine.config_io import plain, read_config, walk, write_config
+from mmuda.apis import train
+from mmuda.engine.config_io import plain, read_config, write_config
 from mmuda.engine.plan import stage_configs
 from mmuda.engine.schedule import scale_schedules
 from mmuda.engine.stage_runner import StageRunner
@@ -101,60 +101,6 @@ def test_a_diverged_stage_is_not_exported(scenes, tmp_path):
     assert not (tmp_path / "run/detector.pth").exists()
 
 
-def stock_config(path, scenes, base, method="", val=None):
-    """One of mmdet's configs, with its own data set, epochs and metric, shrunk to the scenes."""
-    path.write_text(f"_base_ = {['mmdet::' + base, *filter(None, [method])]}\n")
-    cfg = plain(read_config(path))
-    for loader, labels in (("train_dataloader", scenes.val), ("val_dataloader", val or scenes.val)):
-        cfg[loader].update(num_workers=0, persistent_workers=False)
-        cfg[loader]["dataset"].update(
-            data_root="",
-            ann_file=str(labels),
-            data_prefix=dict(img=str(labels.with_suffix(""))),
-            metainfo=dict(classes=("car", "tree")),
-        )
-    for node in walk(cfg):
-        node.update({k: v for k, v in dict(scale=(160, 96), num_classes=2).items() if k in node})
-    cfg["model"]["backbone"]["init_cfg"] = None
-    cfg["val_evaluator"]["ann_file"] = str(val or scenes.val)
-    cfg["train_cfg"]["max_epochs"] = 1
-    cfg["target_dataset"] = dict(data_root=str(scenes.target))
-    write_config(path, cfg)
-    return path
-
-
-RETINANET = "retinanet/retinanet_r18_fpn_1x_coco.py"
-WASSERSTEIN = "mmuda::_base_/methods/wasserstein.py"
-
-
-def test_a_plain_mmdet_config_trains_in_mmdets_layout(scenes, tmp_path):
-    run = tmp_path / "run"
-    [stage] = train(stock_config(tmp_path / "c.py", scenes, RETINANET), work_dir=run)["stages"]
-    assert stage["iters"] == 6
-    assert not changed(weights(run / "epoch_1.pth"), weights(run / "detector.pth"))
-
-
-def test_phase_1_adapts_an_inherited_one_stage_detector(scenes, tmp_path):
-    config, run = stock_config(tmp_path / "c.py", scenes, RETINANET, WASSERSTEIN), tmp_path / "run"
-    with pytest.raises(UserError, match="region proposal network"):
-        train(config, work_dir=run)
-    options = {
-        "stages.local_align": None,
-        "stages.global_align.train_cfg": dict(max_iters=3, warmup_iters=0),
-    }
-    train(config, work_dir=run, cfg_options=options)
-    moved = changed(weights(run / "source/final.pth"), weights(run / "detector.pth"))
-    assert {key.partition(".")[0] for key in moved} == {"backbone"}
-    assert list(evaluate(run, scenes.val)["per_class"]) == ["car", "tree"]
-
-
-def test_stock_data_sets_that_would_disagree_on_labels_are_refused(scenes, tmp_path):
-    val = edited_copy(scenes.val, tmp_path / "val.json", lambda coco: coco["categories"].reverse())
-    config = stock_config(tmp_path / "c.py", scenes, RETINANET, WASSERSTEIN, val)
-    with pytest.raises(UserError, match="numbers its classes tree, car"):
-        train(config, work_dir=tmp_path / "run")
-
-
 def test_adaptation_inherits_neither_the_schedule_nor_the_custom_hooks(scenes, tmp_path):
     extra = "custom_hooks = [dict(type='CheckInvalidLossHook')]"
     cfg = plain(read_config(short_config(tmp_path / "c.py", scenes, extra)))
@@ -181,3 +127,10 @@ def test_a_written_config_reads_back_the_same(path, tmp_path):
     cfg = plain(read_config(path))
     write_config(tmp_path / "copy.py", cfg)
     assert repr(plain(Config.fromfile(tmp_path / "copy.py"))) == repr(cfg)
+
+
+def test_adapting_a_runs_source_checkpoint_equals_the_whole_run(quick_adapt, tmp_path):
+    quick_adapt(tmp_path / "whole")
+    options = {"stages.source": None, "load_from": str(tmp_path / "whole/source/final.pth")}
+    quick_adapt(tmp_path / "part", cfg_options=options)
+    assert not changed(*(weights(tmp_path / run / "detector.pth") for run in ("whole", "part")))

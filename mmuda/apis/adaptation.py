@@ -9,7 +9,7 @@ import torch
 from mmengine.config import Config
 
 from mmuda.apis.runs import Options, StrPath, apply_options, use_amp
-from mmuda.choices import DEFAULT_DETECTOR, DEFAULT_METHOD, DETECTORS, METHODS
+from mmuda.choices import DEFAULT_METHOD, DETECTORS, METHODS
 from mmuda.datasets.classes import ClassMap
 from mmuda.engine import StagedRunner
 from mmuda.engine.config_io import override, plain, read_config
@@ -24,7 +24,7 @@ def adapt(
     out: StrPath,
     *,
     method: str = DEFAULT_METHOD,
-    detector: str = DEFAULT_DETECTOR,
+    detector: str | None = None,
     val: StrPath | None = None,
     classes: Sequence[str] | None = None,
     iters: int | None = None,
@@ -42,6 +42,7 @@ def adapt(
     if not 0 <= seed < 2**31:
         raise UserError(f"--seed {seed} is out of range. Give a number from 0 to {2**31 - 1}.")
 
+    detector = detector or ("r50" if torch.cuda.is_available() else "tiny")
     preset = read_config(DETECTORS.get(detector, detector))
     settings = plain(preset) | plain(read_config(METHODS[method]))
     if iters is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mmuda.apis.adaptation import adapt
 from mmuda.apis.inference import predict
-from mmuda.apis.runs import Options, StrPath, export
+from mmuda.apis.runs import StrPath, export
 from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.export import palette
 from mmuda.engine.plan import SOURCE
@@ -19,9 +19,7 @@ _SCENES, _PICTURE = "scenes", "before_after.png"
 _SHOWN, _SHOWN_SCORE = 4, 0.5
 
 
-def run_demo(
-    out: StrPath | None = None, *, seed: int = 0, cfg_options: Options = None
-) -> dict[str, Any]:
+def run_demo(out: StrPath | None = None, *, seed: int = 0) -> dict[str, Any]:
     out = Path(out or time.strftime("work_dirs/demo_%Y%m%d_%H%M%S"))
     RunFolder(out).check_free([_SCENES, _PICTURE])
     scenes = out / _SCENES
@@ -38,7 +36,6 @@ def run_demo(
         detector=DETECTOR,
         val=val,
         seed=seed,
-        cfg_options=cfg_options,
     )
     _draw_before_and_after(out, scenes / "foggy_val", summary)
     print(f"Detections before and after are in {out / _PICTURE}")

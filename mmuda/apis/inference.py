@@ -91,7 +91,7 @@ def evaluate(model: StrPath, data: StrPath, *, classes: Sequence[str] | None = N
     class_map = ClassMap.parse(classes) if classes else detector.class_map
     groups = class_map.in_order(detector.classes).groups
     dataset = LabelledImages(str(data), groups, pipeline=detector.pipeline, test_mode=True)
-    print(f"scoring {len(dataset)} images in {dataset.path}", file=sys.stderr)
+    print(f"scoring {len(dataset)} images in {dataset.origin}", file=sys.stderr)
     results = [ImageResult.of(sample.to_dict()) for sample in detector.detect(dataset)]
     return coco_ap(results, detector.classes)
 

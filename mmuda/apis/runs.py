@@ -71,7 +71,6 @@ def test(
         if not (cfg.get("tta_model") and cfg.get("tta_pipeline") and cfg.test_dataloader):
             raise UserError(f"--tta needs tta_model, tta_pipeline and test data in {config}.")
         cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
-        cfg.model = dict(cfg.tta_model, module=cfg.model)
     if out:
         if Path(out).suffix not in (".pkl", ".pickle"):
             raise UserError(f"--out {out}: predictions are dumped to a .pkl file.")
@@ -79,7 +78,7 @@ def test(
             cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
         )
         cfg.test_evaluator = [*metrics, dict(type="DumpDetResults", out_file_path=str(out))]
-    return StagedRunner(cfg).test()
+    return StagedRunner(cfg).test(tta=tta)
 
 
 def export(checkpoint: StrPath, out: StrPath) -> None:

@@ -1,5 +1,6 @@
 """Hand parsed arguments to `mmuda.apis`, and print what comes back."""
 
+import gc
 import json
 import warnings
 from typing import Any
@@ -10,6 +11,7 @@ def run(command: str, options: dict[str, Any]) -> None:
     warnings.filterwarnings("ignore", module=r"(mmengine|mmdet|mmcv|torch)(\.|$)")
     from mmuda import apis  # Seconds of imports, which --help should not pay.
 
+    gc.freeze()  # mmengine collects garbage for each data set; spare it all that was imported.
     options.pop("local_rank", None)  # Launchers also set LOCAL_RANK, which is what mmengine reads.
     if command == "eval":
         as_json = options.pop("json")

@@ -4,7 +4,7 @@ from argparse import Action, ArgumentParser, Namespace
 from typing import Any
 
 from mmuda import __version__
-from mmuda.choices import DEFAULT_DETECTOR, DEFAULT_METHOD, DETECTORS, METHODS
+from mmuda.choices import DEFAULT_METHOD, DETECTORS, METHODS
 
 _DATA = "a COCO .json file, or a folder with one"
 _MODEL = "the folder of a run or an export"
@@ -33,7 +33,7 @@ def _adapt(parser: ArgumentParser) -> None:
     add("--target", required=True, metavar="IMAGES", help="a folder of unlabelled images")
     add("--out", required=True, metavar="DIR", help="where the run and its detector go")
     add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
-    add("--detector", choices=DETECTORS, default=DEFAULT_DETECTOR, help="default: %(default)s")
+    add("--detector", choices=DETECTORS, help="default: r50 with a GPU, tiny without")
     add("--val", metavar="DATA", help="labelled target images: reported on, never decided by")
     _classes(parser)
     add(

@@ -54,7 +54,10 @@ def _parse(file: Path, coco: dict[str, Any]) -> Collection:
     images = _by_id(file, coco["images"], "images")
     if not images:
         raise UserError(f"{file} lists no images. Export the data set again.")
-    boxes, problems = defaultdict(list), []
+    # By id, so that the order of the file's entries decides nothing.
+    ordered = sorted(names, key=lambda key: (len(key), key))
+    data = Collection(file, [], list(dict.fromkeys(str(names[key]["name"]) for key in ordered)))
+    boxes: defaultdict[str, list[Box]] = defaultdict(list)
     for index, annotation in enumerate(coco["annotations"]):
         where = f"{file}, annotations[{index}]"
         for key, known in (("image_id", images), ("category_id", names)):
@@ -64,28 +67,22 @@ def _parse(file: Path, coco: dict[str, Any]) -> Collection:
                     "Define it, or remove the annotation."
                 )
         box = _box(where, annotation, str(names[_id(annotation["category_id"])]["name"]))
-        x1, y1, x2, y2 = box.corners
-        if x2 > x1 and y2 > y1:
-            boxes[_id(annotation["image_id"])].append(box)
-        else:
-            problems.append(f"{where}: a box with no area")
+        boxes[_id(annotation["image_id"])] += data.with_area([box], where)
 
     file_names = [image["file_name"].replace("\\", "/") for image in images.values()]
     root = _image_root(file, file_names)
     paths = [root / name for name in file_names]
-    records = []
     for (key, image), path, size in zip(images.items(), paths, upright_sizes(paths), strict=True):
         if size is None:
-            problems.append(f"{path}: {'not a readable image' if path.exists() else 'missing'}")
+            data.problems.append(
+                f"{path}: {'not a readable image' if path.exists() else 'missing'}"
+            )
             continue
         _check_size(file, path, image, size)
-        records.append(Record(path, *size, tuple(boxes[key])))
-    if not records:
+        data.records.append(Record(path, *size, tuple(boxes[key])))
+    if not data.records:
         raise UserError(f"No image of {file} can be read: {some_of(paths)}. Copy them again.")
-    # By id and name, so that the order of the file's entries decides nothing.
-    ordered = sorted(names, key=lambda key: (len(key), key))
-    classes = dict.fromkeys(str(names[key]["name"]) for key in ordered)
-    return Collection(file, records, list(classes), problems)
+    return data
 
 
 def _id(value: object) -> str:

@@ -58,6 +58,15 @@ def upright_sizes(paths: Iterable[Path]) -> list[tuple[int, int] | None]:
         return list(pool.map(_upright_size, paths))
 
 
+def stated_size(path: Path) -> tuple[int, int]:
+    """From the header alone: for published data sets, which are large and have no EXIF."""
+    try:
+        with Image.open(path) as image:
+            return image.size
+    except OSError as error:
+        raise UserError(f"{path} is not a readable image. Unpack it again.") from error
+
+
 def _upright_size(path: Path) -> tuple[int, int] | None:
     try:
         return _decoded_size(path, path.stat().st_mtime_ns)

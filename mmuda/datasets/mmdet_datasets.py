@@ -34,7 +34,8 @@ class ImageFolder(BaseDetDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         collection = self.read()
-        self.path, self.problems = collection.path, collection.problems
+        self.problems = collection.problems
+        self.origin = ", ".join(filter(None, [str(collection.path), collection.protocol]))
         labels = self.class_map.labels
         return [
             dict(

@@ -1,9 +1,11 @@
 """The staged runner, its loops and its hooks. Importing this registers all of mmuda."""
 
+import mmuda.datasets.benchmarks  # noqa: F401
 from mmuda.compat.config_paths import resolve_package_prefixes
 from mmuda.engine.checkpoints import register_checkpoint_schemes
+from mmuda.engine.gradient_histograms import GradientHistogramHook
 from mmuda.engine.hooks import DetectorEMAHook, FreezeHook, ReversalRampHook
-from mmuda.engine.loops import AdaptationLoop, GlobalAlignmentLoop, LocalAlignmentLoop
+from mmuda.engine.loops import AdaptationLoop, GlobalAlignmentLoop, JointLoop, LocalAlignmentLoop
 from mmuda.engine.staged_runner import StagedRunner
 
 __all__ = [
@@ -11,6 +13,8 @@ __all__ = [
     "DetectorEMAHook",
     "FreezeHook",
     "GlobalAlignmentLoop",
+    "GradientHistogramHook",
+    "JointLoop",
     "LocalAlignmentLoop",
     "ReversalRampHook",
     "StagedRunner",

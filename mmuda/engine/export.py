@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS
+
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain, walk, write_config
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError
+from mmuda.models.dss import fold_scales
 
 CONFIG_FILE, WEIGHTS_FILE = "detector.py", "detector.pth"
+_STOCK = ("mmcv", "mmdet", "mmengine", "torch")
 
 
 def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[str, Any]:
-    """A flat config, of stock types only, for the detector of a stage's config."""
+    """A flat config for the detector of a stage's config, with nothing of its training."""
     classes = tuple(name for name, _ in class_groups)
     dataset = dict(
         type="CocoDataset",
@@ -22,7 +26,7 @@ def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[st
         ann_file="",
         data_prefix=dict(img=""),
         test_mode=True,
-        pipeline=_test_pipeline(cfg),
+        pipeline=[step for step in _test_pipeline(cfg) if step["type"] != "LoadAnnotations"],
     )
     sampler = dict(type="DefaultSampler", shuffle=False)
     exported = plain(
@@ -38,13 +42,27 @@ def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[st
     without_pretrained(exported["model"])
     for node in walk(exported):
         node.pop("_scope_", None)
+        if (node.get("conv_cfg") or {}).get("type") == "DSSConv":
+            del node["conv_cfg"]
+    if modules := _own_modules(exported):
+        exported["custom_imports"] = dict(imports=modules)
     return exported
+
+
+def _own_modules(config: dict[str, Any]) -> list[str]:
+    """What must be imported for the types that stock mmdet lacks, be they ours or the user's."""
+    names = {node["type"] for node in walk(config) if isinstance(node.get("type"), str)}
+    found = (registry.get(name) for name in names for registry in (MODELS, TASK_UTILS, TRANSFORMS))
+    modules = {kind.__module__ for kind in found if kind}
+    return sorted(module for module in modules if module.partition(".")[0] not in _STOCK)
 
 
 def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
     config = checkpoint["meta"]["detector"]
     metainfo = config["test_dataloader"]["dataset"]["metainfo"]
-    state = {key: value.contiguous() for key, value in checkpoint["state_dict"].items()}
+    state = {
+        key: value.contiguous() for key, value in fold_scales(checkpoint["state_dict"]).items()
+    }
     write_checkpoint(
         folder / WEIGHTS_FILE, dict(state_dict=state, meta=dict(dataset_meta=metainfo))
     )

@@ -20,16 +20,12 @@ from mmuda.models import GradientReversal
 class FreezeHook(Hook):
     """Freezes the detector's weights whose names match a pattern, such as `backbone.conv1.*`.
 
-    `norm_layers` freezes those of every BN layer too, and `stem` those of the backbone's first
-    convolution, whatever they are called.
+    `norm_layers` freezes those of every BN layer too, whatever they are called.
     """
 
-    def __init__(
-        self, patterns: Sequence[str] = (), norm_layers: bool = False, stem: bool = False
-    ) -> None:
+    def __init__(self, patterns: Sequence[str] = (), norm_layers: bool = False) -> None:
         self.patterns = patterns
         self.norm_layers = norm_layers
-        self.stem = stem
 
     def before_train(self, runner: Any) -> None:
         detector = runner.detector
@@ -44,9 +40,6 @@ class FreezeHook(Hook):
             for module in detector.modules():
                 if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                     module.requires_grad_(False)
-        if self.stem:
-            layers = detector.backbone.modules()
-            next(m for m in layers if isinstance(m, torch.nn.Conv2d)).requires_grad_(False)
 
 
 @HOOKS.register_module()

@@ -103,3 +103,11 @@ class LocalAlignmentLoop(AdaptationLoop):
         source, target = self.model.features(batch)
         log_vars = self.step("alignment", self.model.critic_loss(source, target))
         return log_vars | self.step("detection", self.model.detection_loss(batch.source, source))
+
+
+@LOOPS.register_module()
+class JointLoop(AdaptationLoop):
+    """One step on all of the adapter's `losses`. Gradient reversal makes it adversarial."""
+
+    def update(self, batches: Iterator[DomainBatch]) -> LogVars:
+        return self.step("joint", self.model.losses(next(batches)))

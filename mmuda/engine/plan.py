@@ -17,7 +17,9 @@ STAGE_KEYS = frozenset(
         "auto_scale_lr",
         "custom_hooks",
         "default_hooks",
+        "dss",
         "efficient_conv_bn_eval",
+        "fresh_weights",
         "log_level",
         "log_processor",
         "model",
@@ -42,7 +44,6 @@ RUN_KEYS = (
         "custom_imports",
         "env_cfg",
         "find_unused_parameters",
-        "fresh_weights",
         "load_from",
         "method",
         "randomness",
@@ -74,8 +75,8 @@ def stage_entries(cfg: dict[str, Any]) -> dict[str, dict[str, Any]]:
                 f"'{name}' is not a stage of this method ({some_of(listed.keys() - {name})}). "
                 "A new stage needs a plain name, an adapter, an optim_wrapper and a train_cfg."
             )
-    if SOURCE not in entries and not (entries and cfg.get("load_from")):
-        raise UserError("There is nothing to adapt: keep stages.source, or set load_from.")
+    if not entries:
+        raise UserError("Every stage is set to None. Keep at least one.")
     return dict(sorted(entries.items(), key=lambda item: item[0] != SOURCE))
 
 
@@ -86,6 +87,13 @@ def stage_configs(cfg: dict[str, Any]) -> list[dict[str, Any]]:
             if str(node.get("type")).startswith(_STEERED_BY_VALIDATION):
                 raise UserError(f"{node['type']} would let target labels steer the run. Remove it.")
     return stages
+
+
+def model_of_stage(cfg: dict[str, Any], name: str | None) -> dict[str, Any]:
+    """The detector's config in the stage `name` or, if there is no such stage, in the last."""
+    entries = stage_entries(cfg)
+    entry = entries[name] if name in entries else list(entries.values())[-1]
+    return plain(Config._merge_a_into_b(plain(entry.get("model", {})), plain(cfg["model"])))
 
 
 def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict[str, Any]:

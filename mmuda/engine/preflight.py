@@ -4,26 +4,34 @@ import inspect
 from typing import Any
 
 from mmengine.config import ConfigDict
-from mmengine.registry import HOOKS, LOOPS, MODELS
+from mmengine.registry import HOOKS, LOOPS
 
+from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import classes_of, read_checkpoint
 from mmuda.engine.config_io import plain
-from mmuda.engine.stage_runner import build_optimizers, with_adapter
+from mmuda.engine.console import say
 from mmuda.engine.weights import init_weights, load_weights
 from mmuda.errors import UserError, some_of
+from mmuda.models import convert_to_dss
+from mmuda.models.adapter import TwoBackboneAdapter
 
 
 def check_stage(stage: dict[str, Any], classes: list[str], *, first: bool) -> None:
     """The `first` stage's starting weights are fetched and checked too."""
     stage = ConfigDict(plain(stage))
     try:
-        detector = MODELS.build(stage["model"])
-        build_optimizers(with_adapter(detector, stage.get("adapter")), stage["optim_wrapper"])
+        model = build_model(stage)
+        build_optimizers(model, stage["optim_wrapper"])
         for hook in stage.get("custom_hooks") or ():
             HOOKS.build({key: value for key, value in hook.items() if key != "priority"})
         _check_loop(stage["train_cfg"])
     except (KeyError, TypeError, ValueError, AssertionError) as error:
         raise UserError(f"The config of the stage '{stage['stage']}' is wrong: {error}") from error
+    detector = detector_of(model)
+    if stage.get("dss") is not None:
+        converted, skipped = convert_to_dss(detector.backbone, **stage["dss"])  # only lists, now
+        note = f"; skipped {some_of(skipped, 100)}, which aren't plain ones" if skipped else ""
+        say(f"{stage['stage']}: DSS in {len(converted)} convolutions{note}")
     if not first:
         return
     fresh = stage.get("fresh_weights", ())
@@ -35,6 +43,11 @@ def check_stage(stage: dict[str, Any], classes: list[str], *, first: bool) -> No
                 f"{origin} detects {some_of(classes_of(checkpoint))}, but the source's classes are "
                 f"{some_of(classes)}. List the same classes, in the checkpoint's order."
             )
+    elif isinstance(model, TwoBackboneAdapter):
+        raise UserError(
+            f"The stage '{stage['stage']}' adapts a trained detector, and there is none. "
+            "Keep stages.source, or set load_from."
+        )
     else:
         init_weights(detector, fresh)
 

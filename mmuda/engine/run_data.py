@@ -19,6 +19,7 @@ def open_run_data(cfg: dict[str, Any]) -> ClassMap:
     names = source[0].metainfo.get("classes") or ()
     class_map = source[0].class_map if isinstance(source[0], LabelledImages) else ClassMap(names)
     apply_classes(cfg, class_map, ("train_dataloader", "val_dataloader", "test_dataloader"))
+    say(f"classes: {some_of(class_map.names, 30)}")
     if cfg.get("target_dataset"):
         _open("target", _target_leaf(cfg))
     val = [_open("val", leaf) for leaf in _leaves(cfg.get("val_dataloader"))]
@@ -95,7 +96,7 @@ def _open(role: str, leaf: dict[str, Any]) -> Any:
     except TypeError as error:
         raise UserError(f"The {role} data set's config is wrong: {error}") from error
     ours = isinstance(dataset, ImageFolder)
-    say(f"{role}: {len(dataset)} images in {dataset.path if ours else dataset.ann_file}")
+    say(f"{role}: {len(dataset)} images in {dataset.origin if ours else dataset.ann_file}")
     if ours:
         report_problems(dataset.problems)
     return dataset
@@ -109,5 +110,6 @@ def _check_stock_order(dataset: Any, names: list[str]) -> None:
         if order != names[: len(order)]:
             raise UserError(
                 f"{dataset.ann_file} numbers its classes {some_of(order)}, but the detector's "
-                f"are {some_of(names)}. Use the data set type LabelledImages: it matches by name."
+                f"are {some_of(names)}. Match by name instead, with "
+                "dataset=dict(_delete_=True, type='LabelledImages', data_root=FILE, pipeline=…)."
             )

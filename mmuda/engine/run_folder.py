@@ -13,7 +13,7 @@ from mmuda.errors import UserError, some_of
 SUMMARY_FORMAT = 1
 FINAL_FILE = "final.pth"
 RESULT_FILE = "result.json"
-_POINTER_FILE = "last_checkpoint"
+POINTER_FILE = "last_checkpoint"
 
 
 class RunFolder:
@@ -22,11 +22,11 @@ class RunFolder:
         self.config = path / "config.py"
         self.summary = path / "summary.json"
 
-    def check_free(self, stages: Iterable[str]) -> None:
+    def check_free(self, others: Iterable[str]) -> None:
         if blocker := next((p for p in (self.path, *self.path.parents) if p.is_file()), None):
             raise UserError(f"{blocker} is a file. Give a folder for the run.")
-        ours = (self.config.name, self.summary.name, CONFIG_FILE, WEIGHTS_FILE, _POINTER_FILE)
-        if taken := [name for name in (*ours, *stages) if (self.path / name).exists()]:
+        ours = (self.config.name, self.summary.name, CONFIG_FILE, WEIGHTS_FILE)
+        if taken := [name for name in (*ours, *others) if (self.path / name).exists()]:
             raise UserError(
                 f"{self.path} already holds a run, or files that one would overwrite: "
                 f"{some_of(taken)}. Choose another folder, or add --resume to continue that run."
@@ -51,7 +51,7 @@ def read_result(path: Path) -> dict[str, Any] | None:
 
 
 def latest_checkpoint(folder: Path) -> Path | None:
-    pointer = folder / _POINTER_FILE
+    pointer = folder / POINTER_FILE
     if not pointer.exists():
         return None
     recorded = Path(pointer.read_text().strip())  # absolute, and stale if the run has moved

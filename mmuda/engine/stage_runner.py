@@ -1,6 +1,7 @@
 """mmengine's runner, for one stage."""
 
 import logging
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -10,38 +11,21 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import broadcast, master_only
 from mmengine.model import convert_sync_batchnorm, revert_sync_batchnorm
-from mmengine.optim import OptimWrapper, OptimWrapperDict
-from mmengine.registry import MODELS
+from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
 from mmengine.utils import apply_to
 from torch import Tensor, nn
 
+from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain, write_config
-from mmuda.engine.optim import build_synced_wrapper
 from mmuda.engine.weights import init_weights, load_weights
 from mmuda.errors import UserError
 from mmuda.models import Adapter
+from mmuda.models.dss import fold_scales
 from mmuda.models.fast_path import speed_up
 
 CHECKPOINT_FORMAT = 1
-
-
-def with_adapter(detector: nn.Module, adapter: dict[str, Any] | None) -> nn.Module:
-    return MODELS.build(adapter, default_args=dict(detector=detector)) if adapter else detector
-
-
-def build_optimizers(model: nn.Module, cfg: dict[str, Any]) -> OptimWrapper:
-    if not isinstance(model, Adapter):
-        return build_synced_wrapper(model, cfg)
-    parts = model.optimized_parts()
-    if cfg.keys() != parts.keys():
-        raise ValueError(f"optim_wrapper has {list(cfg)}, but must have {list(parts)}")
-    if any(entry.get("accumulative_counts", 1) != 1 for entry in cfg.values()):
-        raise ValueError("adaptation stages don't accumulate gradients; raise the batch size")
-    return OptimWrapperDict(
-        **{name: build_synced_wrapper(parts[name], cfg[name]) for name in parts}
-    )
 
 
 class StageRunner(Runner):
@@ -61,7 +45,7 @@ class StageRunner(Runner):
 
     @property
     def detector(self) -> Any:
-        return self.model.detector if isinstance(self.model, Adapter) else self.model
+        return detector_of(self.model)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> logging.Logger:
         logger = super().build_logger(*args, **kwargs)
@@ -70,7 +54,7 @@ class StageRunner(Runner):
         return logger
 
     def build_model(self, model: Any) -> nn.Module:
-        return with_adapter(super().build_model(model), self.cfg.get("adapter"))
+        return build_model(deepcopy(self.cfg))
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         model = model.to(get_device())
@@ -96,9 +80,11 @@ class StageRunner(Runner):
     def load_or_resume(self) -> None:
         checkpoint = read_checkpoint(self._load_from) if self._load_from else None
         if checkpoint:
+            state = fold_scales(checkpoint["state_dict"], keep=self.detector.state_dict())
+            checkpoint["state_dict"] = state
             self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
             fresh = self.cfg.get("fresh_weights", ())
-            load_weights(self.detector, checkpoint["state_dict"], self._load_from, fresh)
+            load_weights(self.detector, state, self._load_from, fresh)
             self.logger.info(f"Loaded {self._load_from}")
             if self._resume:
                 self._continue_from(checkpoint)

@@ -17,11 +17,12 @@ from mmuda.engine.config_io import plain
 from mmuda.engine.console import ProgressHook, closing_table, say
 from mmuda.engine.export import detector_config, export_detector
 from mmuda.engine.hooks import IsolatedValidationHook, ShareBuffersHook
-from mmuda.engine.plan import SOURCE, stage_configs, stage_entries
+from mmuda.engine.plan import SOURCE, model_of_stage, stage_configs, stage_entries
 from mmuda.engine.preflight import check_stage
 from mmuda.engine.run_data import apply_classes, open_run_data
 from mmuda.engine.run_folder import (
     FINAL_FILE,
+    POINTER_FILE,
     RESULT_FILE,
     SUMMARY_FORMAT,
     RunFolder,
@@ -80,20 +81,25 @@ class StagedRunner:
         if summary["stages"][-1]["target_ap50"] is not None:
             say("AP50 is each stage's last checkpoint on the val data, which decided nothing.")
         say(f"The detector after the stage '{summary['selected']}' is in {self.folder.path}")
+        if imports := stages[-1]["detector"].get("custom_imports"):
+            say(f"It has parts that mmdet lacks, so it imports {', '.join(imports['imports'])}.")
         return summary
 
-    def test(self) -> dict[str, float]:
+    def test(self, *, tta: bool = False) -> dict[str, float]:
         """Score `load_from`, which may be any stage's checkpoint, on the test data."""
-        cfg = plain(self.cfg) | dict(stage="test", resume=False, fresh_weights=())
+        cfg = plain(self.cfg) | dict(stage="test", resume=False, fresh_weights=(), dss=None)
         if not cfg.get("test_dataloader"):
             raise UserError("The config has no data to test on. Set test_dataloader.")
         checkpoint = read_checkpoint(cfg["load_from"])
+        cfg["model"] = model_of_stage(cfg, checkpoint["meta"].get("stage"))
         if classes := classes_of(checkpoint):
             groups = checkpoint["meta"].get("detector", {}).get("class_groups")
             source = (cfg.get("train_dataloader") or {}).get("dataset", {}).get("classes")
             class_map = ClassMap(groups or source or classes).in_order(classes)
             apply_classes(cfg, class_map, ("test_dataloader",))
         without_pretrained(cfg["model"])
+        if tta:
+            cfg["model"] = dict(cfg["tta_model"], module=cfg["model"])
         training = ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler")
         cfg |= dict.fromkeys((*training, "val_dataloader", "val_cfg", "val_evaluator"))
         return StageRunner.from_cfg(cfg).test()
@@ -104,7 +110,8 @@ class StagedRunner:
         names = stage_entries(cfg)
         resuming = cfg.get("resume") and self.folder.config.exists()
         if not resuming:
-            self.folder.check_free(names)
+            # A folder that mmdet began has no config.py, and can be resumed all the same.
+            self.folder.check_free(names if cfg.get("resume") else [*names, POINTER_FILE])
         randomness = cfg.setdefault("randomness", {})
         if randomness.get("seed") is None:
             stored = self.folder.stored_settings().get("randomness", {}) if resuming else {}

@@ -20,6 +20,9 @@ class Tap(NamedTuple):
     level: int | None  # Which of the module's outputs, if it has several.
     channels: int
 
+    def pick(self, output: Any) -> Tensor:
+        return output if self.level is None else output[self.level]
+
 
 class _AllRead(Exception):
     """Ends a forward pass whose remaining layers nobody needs."""
@@ -47,7 +50,8 @@ def find_tap(backbone: nn.Module, where: int | str) -> Tap:
     misses = [abs(math.log(_PROBE_SIZE / level.shape[-1] / where)) for level in maps]
     level = misses.index(min(misses))
     makers = [name for name, output in outputs.items() if output is maps[level]]
-    return Tap(*((makers[-1], None) if makers else ("", level)), maps[level].shape[1])
+    channels = maps[level].shape[1]
+    return Tap(makers[-1], None, channels) if makers else Tap("", level, channels)
 
 
 @contextmanager
@@ -63,7 +67,7 @@ def tapping(
     def collect(name: str, output: Any) -> None:
         for tap in taps:
             if tap.module == name:
-                maps[tap] = output if tap.level is None else output[tap.level]
+                maps[tap] = tap.pick(output)
         if then_stop and maps.keys() >= set(taps):
             raise _AllRead
 

@@ -1,16 +1,19 @@
 """The functions of `mmcv._ext`, with its signatures: results are written into given tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torchvision
+from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 from torch import Tensor
 
 from mmuda.errors import UserError
 from mmuda.ops.roi_align import pyramid_roi_align
 
 __all__ = [
+    "ms_deform_attn_backward",
+    "ms_deform_attn_forward",
     "nms",
     "roi_align_backward",
     "roi_align_forward",
@@ -36,8 +39,9 @@ def roi_align_backward(
     grad_output: Tensor, rois: Tensor, _y: Tensor, _x: Tensor, grad_input: Tensor, **options: Any
 ) -> None:
     # Pooling is linear, so its gradient is the same at any input.
-    gradient = _gradient(lambda zeros: _roi_align(zeros, rois, **options), grad_input, grad_output)
-    grad_input.copy_(gradient)
+    _write_gradients(
+        lambda zeros: _roi_align(zeros, rois, **options), [grad_input], [grad_input], grad_output
+    )
 
 
 def sigmoid_focal_loss_forward(
@@ -49,8 +53,33 @@ def sigmoid_focal_loss_forward(
 def sigmoid_focal_loss_backward(
     logits: Tensor, labels: Tensor, weight: Tensor, grad_input: Tensor, gamma: float, alpha: float
 ) -> None:
-    grad_input.copy_(
-        _gradient(lambda leaf: _focal_loss(leaf, labels, weight, gamma, alpha).sum(), logits)
+    _write_gradients(
+        lambda leaf: _focal_loss(leaf, labels, weight, gamma, alpha).sum(), [logits], [grad_input]
+    )
+
+
+def ms_deform_attn_forward(
+    value: Tensor, shapes: Tensor, _starts: Tensor, at: Tensor, weights: Tensor, im2col_step: int
+) -> Tensor:
+    """Deformable DETR and DINO call this on a GPU; on a CPU they use mmcv's own function."""
+    return multi_scale_deformable_attn_pytorch(value, shapes, at, weights)
+
+
+def ms_deform_attn_backward(
+    value: Tensor,
+    shapes: Tensor,
+    _starts: Tensor,
+    at: Tensor,
+    weights: Tensor,
+    grad_output: Tensor,
+    *grad_inputs: Tensor,
+    im2col_step: int,
+) -> None:
+    _write_gradients(
+        lambda value, at, weights: multi_scale_deformable_attn_pytorch(value, shapes, at, weights),
+        (value, at, weights),
+        grad_inputs,
+        grad_output,
     )
 
 
@@ -87,9 +116,14 @@ def _focal_loss(
     return loss * weight[labels, None] if weight.numel() else loss
 
 
-def _gradient(
-    function: Callable[[Tensor], Tensor], at: Tensor, grad_output: Tensor | None = None
-) -> Tensor:
+def _write_gradients(
+    function: Callable[..., Tensor],
+    inputs: Sequence[Tensor],
+    into: Sequence[Tensor],
+    grad_output: Tensor | None = None,
+) -> None:
     with torch.enable_grad():
-        leaf = at.detach().requires_grad_()
-        return torch.autograd.grad(function(leaf), leaf, grad_output)[0]
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        gradients = torch.autograd.grad(function(*leaves), leaves, grad_output)
+    for destination, gradient in zip(into, gradients, strict=True):
+        destination.copy_(gradient)

@@ -7,10 +7,10 @@ stages = dict(
         train_cfg=dict(type="GlobalAlignmentLoop", max_iters=330, warmup_iters=30, critic_steps=2),
         optim_wrapper=dict(
             critic=dict(optimizer=dict(type="Adam", lr=2e-4, betas=(0.0, 0.99))),
-            backbone=dict(optimizer=dict(type="Adam", lr=2e-5, betas=(0.0, 0.99))),
+            backbone=dict(optimizer=dict(type="Adam", lr=3e-5, betas=(0.0, 0.99))),
         ),
         custom_hooks=[
-            dict(type="FreezeHook", stem=True, norm_layers=True),
+            dict(type="FreezeHook", norm_layers=True),
             dict(type="DetectorEMAHook", momentum=0.02),
         ],
         auto_scale_lr=dict(base_batch_size=4),

@@ -1,8 +1,9 @@
-# Any labelled source and unlabelled target, with the longer side at 384 pixels.
+# Any labelled source and unlabelled target, with the longer side at 512 pixels.
+# Training sees crops, which cost a CPU far less than whole images.
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadAnnotations", with_bbox=True),
-    dict(type="RandomResize", scale=(384, 384), ratio_range=(0.8, 1.3), keep_ratio=True),
+    dict(type="RandomResize", scale=(512, 512), ratio_range=(0.8, 1.3), keep_ratio=True),
     dict(type="RandomCrop", crop_size=(384, 224), allow_negative_crop=True),
     dict(type="FilterAnnotations", min_gt_bbox_wh=(2, 2), keep_empty=False),
     dict(type="RandomFlip", prob=0.5),
@@ -10,7 +11,7 @@ train_pipeline = [
 ]
 test_pipeline = [
     dict(type="LoadImageFromFile"),
-    dict(type="Resize", scale=(384, 384), keep_ratio=True),
+    dict(type="Resize", scale=(512, 512), keep_ratio=True),
     dict(type="PackDetInputs"),
 ]
 train_dataloader = dict(

@@ -1,0 +1,3 @@
+_base_ = "dss_faster-rcnn_r50-coco_fpn_24k_sim8k-to-cityscapes.py"
+
+stages = dict(joint=None)

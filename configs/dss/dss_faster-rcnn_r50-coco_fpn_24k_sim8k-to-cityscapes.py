@@ -1,0 +1,4 @@
+_base_ = [
+    "../source_only/faster-rcnn_r50-coco_fpn_24k_sim8k-to-cityscapes.py",
+    "../_base_/papers/dss.py",
+]

@@ -1,0 +1,38 @@
+"""SIM10k, as it is downloaded."""
+
+import random
+from pathlib import Path
+from xml.etree import ElementTree
+
+from mmuda.datasets.images import stated_size
+from mmuda.datasets.layout import expect, expect_beside
+from mmuda.datasets.records import Box, Collection, Record
+from mmuda.errors import UserError
+
+
+def read_sim10k(root: Path, share: float = 1.0, seed: int = 0) -> Collection:
+    """The cars in a random `share` of the images, chosen by `seed` alone."""
+    images = expect(root, "VOC2012/JPEGImages/*.jpg", "SIM10k")
+    expect(root, "VOC2012/Annotations/*.xml", "SIM10k")
+    if not 0 < share <= 1:
+        raise UserError(f"share={share}: give the share of SIM10k to use, above 0 and up to 1.")
+    chosen = sorted(random.Random(seed).sample(images, max(round(share * len(images)), 1)))
+    data = Collection(root / "VOC2012", [], ["car"])
+    for image in chosen:
+        labels = expect_beside(root / "VOC2012/Annotations" / f"{image.stem}.xml", image)
+        boxes = data.with_area(_cars(labels), labels)
+        data.records.append(Record(image, *stated_size(image), boxes))
+    return data
+
+
+def _cars(path: Path) -> list[Box]:
+    boxes = []
+    try:
+        for entry in ElementTree.parse(path).getroot().findall("object"):
+            if entry.findtext("name", "").strip() == "car":
+                sides = ("xmin", "ymin", "xmax", "ymax")
+                x1, y1, x2, y2 = (float(entry.findtext(f"bndbox/{side}", "")) for side in sides)
+                boxes.append(Box("car", (x1, y1, x2, y2)))
+    except (ElementTree.ParseError, ValueError) as error:
+        raise UserError(f"{path} is not a VOC annotation: {error}. Unpack it again.") from error
+    return boxes

@@ -1,0 +1,57 @@
+"""Build a stage's model and optimizers from its config."""
+
+from typing import Any
+
+from mmengine.model import BaseTTAModel
+from mmengine.optim import OptimWrapper, OptimWrapperDict
+from mmengine.registry import MODELS
+from torch import nn
+
+from mmuda.engine.optim import build_synced_wrapper
+from mmuda.errors import UserError
+from mmuda.models import Adapter, DSSConv, convert_to_dss
+
+
+def build_model(stage: Any) -> nn.Module:
+    """The detector, with DSS if the stage asks for it, inside the stage's adapter if it has one."""
+    detector = MODELS.build(stage["model"])
+    if stage.get("dss") is not None:
+        convert_to_dss(detector.backbone, **stage["dss"])
+    _check_dss_runs(detector, stage)
+    if not stage.get("adapter"):
+        return detector
+    return MODELS.build(stage["adapter"], default_args=dict(detector=detector))
+
+
+def detector_of(model: nn.Module) -> Any:
+    if isinstance(model, BaseTTAModel):
+        return model.module
+    return model.detector if isinstance(model, Adapter) else model
+
+
+def build_optimizers(model: nn.Module, cfg: dict[str, Any]) -> OptimWrapper:
+    if not isinstance(model, Adapter):
+        return build_synced_wrapper(model, cfg)
+    parts = model.optimized_parts()
+    if cfg.keys() != parts.keys():
+        raise ValueError(f"optim_wrapper has {list(cfg)}, but must have {list(parts)}")
+    if any(entry.get("accumulative_counts", 1) != 1 for entry in cfg.values()):
+        raise ValueError("adaptation stages don't accumulate gradients; raise the batch size")
+    return OptimWrapperDict(
+        **{name: build_synced_wrapper(parts[name], cfg[name]) for name in parts}
+    )
+
+
+def _check_dss_runs(detector: nn.Module, stage: Any) -> None:
+    modules = list(detector.modules())
+    bypassed = (
+        modules
+        if stage.get("efficient_conv_bn_eval")
+        else [
+            module.conv
+            for module in modules
+            if getattr(module, "efficient_conv_bn_eval_forward", None)
+        ]
+    )
+    if any(isinstance(module, DSSConv) for module in bypassed):
+        raise UserError("efficient_conv_bn_eval would bypass DSS without a sign. Turn it off.")

@@ -1,0 +1,113 @@
+"""Domain discriminators, and the head that ties one to a tap, a reversal and a loss."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from mmdet.models import BaseDetector, BBoxHead
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from mmuda.errors import UserError
+from mmuda.models.gradient_reversal import GradientReversal
+from mmuda.models.taps import find_tap
+
+ROI = "roi"
+
+
+class _Discriminator(nn.Module):
+    def __init__(self, trunk: Sequence[nn.Module], classifier: nn.Module, width: int) -> None:
+        super().__init__()
+        self.trunk = nn.Sequential(*trunk)
+        self.classifier = classifier
+        self.context_channels = width
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.classifier(self.trunk(features)).float().squeeze(1)
+
+    def context(self, features: Tensor) -> Tensor:
+        """The last hidden layer, averaged over the image: (N, context_channels)."""
+        hidden = self.trunk(features)
+        return hidden.flatten(2).mean(2) if hidden.ndim > 2 else hidden
+
+
+@MODELS.register_module()
+class PixelDiscriminator(_Discriminator):
+    """A logit for each position, from 1x1 convolutions: (N, C, H, W) -> (N, H, W)."""
+
+    def __init__(self, in_channels: int, channels: Sequence[int] = (256, 128)) -> None:
+        trunk: list[nn.Module] = []
+        for inputs, outputs in pairwise([in_channels, *channels]):
+            trunk += [nn.Conv2d(inputs, outputs, 1), nn.ReLU()]
+        super().__init__(trunk, nn.Conv2d(channels[-1], 1, 1), channels[-1])
+
+
+@MODELS.register_module()
+class GlobalDiscriminator(_Discriminator):
+    """A logit for each image, from stride-2 convolutions and their mean: (N, C, H, W) -> (N,)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        channels: Sequence[int] = (512, 128, 128),
+        batch_norm: bool = True,
+        dropout: float = 0.5,
+    ) -> None:
+        trunk: list[nn.Module] = []
+        for inputs, outputs in pairwise([in_channels, *channels]):
+            norm = nn.BatchNorm2d(outputs) if batch_norm else nn.Identity()
+            convolution = nn.Conv2d(inputs, outputs, 3, 2, 1, bias=not batch_norm)
+            trunk += [convolution, norm, nn.ReLU(), nn.Dropout(dropout)]
+        trunk += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+        super().__init__(trunk, nn.Linear(channels[-1], 1), channels[-1])
+
+
+@MODELS.register_module()
+class RoIDiscriminator(_Discriminator):
+    """A logit for each RoI's vector: (R, C) -> (R,)."""
+
+    def __init__(
+        self, in_channels: int, channels: Sequence[int] = (1024, 1024), dropout: float = 0.5
+    ) -> None:
+        trunk: list[nn.Module] = []
+        for inputs, outputs in pairwise([in_channels, *channels]):
+            trunk += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
+        super().__init__(trunk, nn.Linear(channels[-1], 1), channels[-1])
+
+
+class DomainHead(nn.Module):
+    """A `discriminator` on a `tap`: a backbone layer's name, a stride, or "roi" for the vectors
+    that the box head classifies. `reversal` scales the gradient that reaches the detector, and
+    `weight` the whole `loss`."""
+
+    def __init__(
+        self,
+        detector: BaseDetector,
+        tap: int | str,
+        discriminator: dict[str, Any],
+        loss: dict[str, Any],
+        reversal: float = 1.0,
+        weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.tap = None if tap == ROI else find_tap(detector.backbone, tap)
+        channels = self.tap.channels if self.tap else box_head(detector).fc_cls.in_features
+        self.discriminator = MODELS.build(discriminator, default_args=dict(in_channels=channels))
+        self.loss = MODELS.build(loss)
+        self.reversal = GradientReversal(reversal)
+        self.weight = weight
+
+
+def build_heads(detector: BaseDetector, heads: Mapping[str, Any]) -> dict[str, DomainHead]:
+    """A config drops a head that it inherits by setting it to None."""
+    return {name: DomainHead(detector, **head) for name, head in heads.items() if head}
+
+
+def box_head(detector: BaseDetector) -> BBoxHead:
+    head = next((module for module in detector.modules() if isinstance(module, BBoxHead)), None)
+    if head is None:
+        raise UserError(
+            f"This method works on RoI features, and {type(detector).__name__} has none. "
+            "Use a two-stage detector, or only heads that tap the backbone."
+        )
+    return head
