@@ -6,8 +6,12 @@ python -m benchmarks.dss_ablation DATA --out DIR [--recipes …] [--pairs …] [
 from benchmarks.adaptation import base_parser, run
 
 SGD = [
-    f"optim_wrapper.optimizer.{key}"
-    for key in ("type=SGD", "lr=0.01", "momentum=0.9", "weight_decay=1e-4")
+    "optim_wrapper.optimizer.type=SGD",
+    "optim_wrapper.optimizer.lr=0.02",
+    "optim_wrapper.optimizer.momentum=0.9",
+    "optim_wrapper.optimizer.weight_decay=1e-4",
+    # At the heads' rate, the frozen-BN baseline scores near zero, which would flatter the rest.
+    "optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult=0.1",
 ]
 TRAINING_BN = ["model.backbone.norm_eval=False", "model.backbone.norm_cfg.requires_grad=True"]
 # The preset's stem and first stage stay frozen, BN included, and a scale of 1 would break them.
