@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test
+.PHONY: install demo test test-gpu
 
 install: $(INSTALLED)
 
@@ -22,3 +22,6 @@ test: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+test-gpu: $(INSTALLED)
+	MMUDA_TEST_GPU=1 $(BIN)/pytest -m gpu

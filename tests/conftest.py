@@ -3,6 +3,7 @@
 import gc
 from types import SimpleNamespace
 
+import cpu_only  # noqa: F401
 import miniatures
 import pytest
 import torch
@@ -18,6 +19,11 @@ from mmuda.engine.config_io import read_config
 
 def pytest_collection_finish():
     gc.freeze()  # As the command line does: it halves the time of a short run.
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU, and `make test-gpu`")
 
 
 @pytest.fixture(autouse=True)

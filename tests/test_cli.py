@@ -40,6 +40,7 @@ def contents(folder):
         ("--iters", "0", "would train nothing"),
         ("--cfg-options", "trian_cfg.max_iters=3", "no such key"),
         ("--cfg-options", "stages.globl.train_cfg.max_iters=3", "'globl' is not a stage"),
+        ("--cfg-options", "train_dataloader.batch=3", "argument 'batch'"),
         ("--cfg-options", "stages.local_align.lr=3", "unknown key lr"),
         ("--cfg-options", "stages.local_align.train_cfg.iters=3", "argument 'iters'"),
         ("--cfg-options", "stages.local_align.adapter.rois=3", "argument 'rois'"),

@@ -34,6 +34,7 @@ def test_a_folder_gives_the_split_that_is_asked_for(scenes, tmp_path):
     for name in ("train", "val", "test"):
         edited_copy(scenes.val, tmp_path / f"{name}.json", lambda coco: None)
     assert [read_coco(tmp_path, split).path.stem for split in ("train", "val")] == ["train", "val"]
+    assert read_coco(tmp_path / "test", "val").path == tmp_path / "test.json"
     (tmp_path / "train.json").unlink()
     with pytest.raises(UserError, match="no single one is the train split"):
         read_coco(tmp_path, "train")

@@ -22,8 +22,6 @@ def launch(script, *arguments, cwd):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     variables = dict(PORT=str(port), PYTHON=sys.executable, PYTHONPATH=str(ROOT / "tests"))
-    if torch.cuda.device_count() < 2:
-        variables["CUDA_VISIBLE_DEVICES"] = ""
     done = subprocess.run(
         [ROOT / "tools" / script, *map(str, arguments)],
         env=os.environ | variables,
@@ -36,7 +34,10 @@ def launch(script, *arguments, cwd):
     return done.stdout
 
 
-def test_two_ranks_cross_every_stage_with_equal_weights(scenes, tmp_path):
+@pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)])
+def test_two_ranks_cross_every_stage_with_equal_weights(scenes, tmp_path, backend):
+    if backend == "nccl" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
     run = tmp_path / "my run"
     config = short_config(tmp_path / "c.py", scenes, PROBED)
     launch("dist_train.sh", config, 2, "--work-dir", run, "--amp", cwd=tmp_path)

@@ -10,10 +10,7 @@ from mmuda.errors import UserError
 from mmuda.models.roi_extractor import GatherRoIExtractor
 from mmuda.ops import pyramid_roi_align
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def random_rois(count, dtype=torch.float64):

@@ -32,6 +32,8 @@ def read_coco(path: Path, split: str) -> Collection:
 
 def _label_file(folder: Path, split: str) -> Path:
     files = find_files(folder, (".json",))
+    if not files and (beside := Path(f"{folder}.json")).is_file():
+        return beside
     if not files:
         raise UserError(f"{folder} holds no COCO .json file. Give a labelled data set.")
     names = {file: str(file.relative_to(folder)) for file in files}

@@ -5,6 +5,7 @@ from typing import Any
 
 from mmengine.config import ConfigDict
 from mmengine.registry import HOOKS, LOOPS
+from torch.utils.data import DataLoader
 
 from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import classes_of, read_checkpoint
@@ -14,6 +15,8 @@ from mmuda.engine.weights import init_weights, load_weights
 from mmuda.errors import UserError, some_of
 from mmuda.models import convert_to_dss
 from mmuda.models.adapter import TwoBackboneAdapter
+
+_MMENGINE_LOADER_KEYS = {"num_batch_per_epoch", "disable_subprocess_warning"}
 
 
 def check_stage(stage: dict[str, Any], classes: list[str], *, first: bool) -> None:
@@ -25,6 +28,9 @@ def check_stage(stage: dict[str, Any], classes: list[str], *, first: bool) -> No
         for hook in stage.get("custom_hooks") or ():
             HOOKS.build({key: value for key, value in hook.items() if key != "priority"})
         _check_loop(stage["train_cfg"])
+        for loader in filter(None, (stage["train_dataloader"], stage.get("val_dataloader"))):
+            options = {key: loader[key] for key in loader.keys() - _MMENGINE_LOADER_KEYS}
+            inspect.signature(DataLoader.__init__).bind(None, **options)
     except (KeyError, TypeError, ValueError, AssertionError) as error:
         raise UserError(f"The config of the stage '{stage['stage']}' is wrong: {error}") from error
     detector = detector_of(model)
