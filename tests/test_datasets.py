@@ -18,6 +18,7 @@ FORMATS = ROOT.parent / "shared" / "formats"
 def test_a_file_as_tools_write_it_reads_like_a_clean_one(scenes, tmp_path):
     def untidy(coco):
         coco["categories"].reverse()
+        coco["categories"][0]["name"] += " "
         for box in coco["annotations"]:
             box.update(bbox=list(map(str, box["bbox"])), image_id=float(box["image_id"]))
             box["category_id"] = str(box["category_id"])
@@ -56,6 +57,7 @@ def test_real_exports_find_their_images(case, files):
         (lambda coco: coco["annotations"][0].update(category_id=9), "category_id 9 is not defined"),
         (lambda coco: coco["images"][1].update(id=1), "two images have the id 1"),
         (lambda coco: coco["images"][0].update(width=320), "is 320x96, but upright it is 160x96"),
+        (lambda coco: coco["categories"][0].update(name=None), "category 1 has no name"),
         (lambda coco: coco.pop("categories"), "'categories' is missing"),
     ],
 )

@@ -22,7 +22,7 @@ def read_coco(path: Path, split: str) -> Collection:
         return _parse(file, json.loads(file.read_bytes()))
     except json.JSONDecodeError as error:
         raise UserError(f"{file}, line {error.lineno}: {error.msg}. Give valid JSON.") from error
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(
             f"{file} is not a COCO detection file: {cause}. It needs 'images' (id, file_name), "
@@ -52,13 +52,14 @@ def _label_file(folder: Path, split: str) -> Path:
 
 
 def _parse(file: Path, coco: dict[str, Any]) -> Collection:
-    names = _by_id(file, coco["categories"], "categories")
+    categories = _by_id(file, coco["categories"], "categories")
+    names = {key: _name(file, category) for key, category in categories.items()}
     images = _by_id(file, coco["images"], "images")
     if not images:
         raise UserError(f"{file} lists no images. Export the data set again.")
     # By id, so that the order of the file's entries decides nothing.
     ordered = sorted(names, key=lambda key: (len(key), key))
-    data = Collection(file, [], list(dict.fromkeys(str(names[key]["name"]) for key in ordered)))
+    data = Collection(file, [], list(dict.fromkeys(names[key] for key in ordered)))
     boxes: defaultdict[str, list[Box]] = defaultdict(list)
     for index, annotation in enumerate(coco["annotations"]):
         where = f"{file}, annotations[{index}]"
@@ -68,7 +69,7 @@ def _parse(file: Path, coco: dict[str, Any]) -> Collection:
                     f"{where}: {key} {annotation[key]} is not defined in the file. "
                     "Define it, or remove the annotation."
                 )
-        box = _box(where, annotation, str(names[_id(annotation["category_id"])]["name"]))
+        box = _box(where, annotation, names[_id(annotation["category_id"])])
         boxes[_id(annotation["image_id"])] += data.with_area([box], where)
 
     file_names = [image["file_name"].replace("\\", "/") for image in images.values()]
@@ -98,6 +99,12 @@ def _by_id(file: Path, entries: list[dict[str, Any]], kind: str) -> dict[str, di
         [(repeated, _)] = Counter(_id(entry["id"]) for entry in entries).most_common(1)
         raise UserError(f"{file}: two {kind} have the id {repeated}. Give each its own.")
     return by_id
+
+
+def _name(file: Path, category: dict[str, Any]) -> str:
+    if category["name"] is None or not (name := str(category["name"]).strip()):
+        raise UserError(f"{file}: category {category['id']} has no name. Classes match by name.")
+    return name
 
 
 def _box(where: str, annotation: dict[str, Any], name: str) -> Box:
