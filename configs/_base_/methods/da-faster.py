@@ -21,7 +21,5 @@ stages = dict(
             proposals=32,
             consistency=0.1,
         ),
-        # It gains no more at the others' rate, and a stronger push makes it collapse.
-        optim_wrapper=dict(joint=dict(optimizer=dict(lr=0.002))),
     )
 )

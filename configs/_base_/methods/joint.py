@@ -7,7 +7,7 @@ stages = dict(
         train_cfg=dict(type="JointLoop", max_iters=300),
         optim_wrapper=dict(
             joint=dict(
-                optimizer=dict(type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4),
+                optimizer=dict(type="SGD", lr=0.002, momentum=0.9, weight_decay=1e-4),
                 paramwise_cfg=dict(custom_keys=dict(discriminator=dict(lr_mult=10))),
                 clip_grad=dict(max_norm=10),
             )

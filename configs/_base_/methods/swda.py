@@ -18,6 +18,8 @@ stages = dict(
                     loss=dict(type="DomainFocal", gamma=5),
                 ),
             )
-        )
+        ),
+        # Its losses push gently. With cross-entropy, this rate makes some runs collapse.
+        optim_wrapper=dict(joint=dict(optimizer=dict(lr=0.005))),
     )
 )
