@@ -1,8 +1,9 @@
 """What DSS adds to a training step: python -m benchmarks.dss_cost DATA [--preset r50] [--amp]
 
-Each mode's model takes the same batches in turn, so that a change in the machine's speed hits all.
+Each mode's model takes the same batch in turn, so that a change in the machine's speed hits all.
 """
 
+import random
 import statistics
 import time
 from argparse import ArgumentParser
@@ -41,10 +42,9 @@ def main(data: str, preset: str, amp: bool, steps: int, batch_size: int) -> None
     wrappers = {mode: build_optimizers(models[mode], cfg.optim_wrapper) for mode in models}
 
     seconds: dict[str, list[float]] = {mode: [] for mode in models}
-    batches = iter(Runner.build_dataloader(cfg.train_dataloader, seed=0))
+    batch = next(iter(Runner.build_dataloader(cfg.train_dataloader, seed=0)))
     for step in range(WARM_UP + steps):
-        batch, modes = next(batches), list(models)
-        for mode in modes[step % 3 :] + modes[: step % 3]:  # Whichever is first meets a new shape.
+        for mode in random.Random(step).sample(list(models), len(models)):
             inputs = deepcopy(batch)
             torch.manual_seed(step)
             start = time.perf_counter()

@@ -48,19 +48,10 @@ class DSSConv(nn.Conv2d):
             self.register_buffer(SCALE, self.weight.new_full((), scale or -1.0))
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.mode == "normalize":
-            weight = _Suppress.apply(self.weight, 1.0, self._gain())
-        elif torch.is_grad_enabled():
-            weight = _Suppress.apply(self.weight, self.strength, None)
-        else:
-            weight = self.weight
+        weight: Tensor = self.weight
+        if self.mode == "normalize" or (weight.requires_grad and torch.is_grad_enabled()):
+            weight = _Suppress.apply(weight, self.strength, self._buffers.get(SCALE))
         return self._conv_forward(input, weight, self.bias)
-
-    @torch.no_grad()
-    def _gain(self) -> Tensor:
-        scale, norm = self.get_buffer(SCALE), _norm(self.weight)
-        scale.copy_(torch.where(scale < 0, norm, scale))
-        return _gain(scale, norm)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         if self.mode == "normalize" and prefix + "weight" in state:
@@ -73,22 +64,24 @@ class DSSConv(nn.Conv2d):
 
 
 class _Suppress(torch.autograd.Function):
-    """`gain * weight`, with the projected gradient. Autograd would need several more passes."""
+    """The weight, at norm `scale` if there is one, with the projected gradient in few passes."""
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, strength: float, gain: Tensor | None) -> Tensor:
-        ctx.save_for_backward(weight, gain)
+    def forward(ctx: Any, weight: Tensor, strength: float, scale: Tensor | None) -> Tensor:
+        square, gain = _dot(weight, weight), None  # Here, the convolution needs it in cache anyway.
+        if scale is not None:
+            norm = square.sqrt()
+            gain = _gain(scale.copy_(torch.where(scale < 0, norm, scale)), norm)
+        ctx.save_for_backward(weight, square, gain)
         ctx.strength = strength
         return weight.view_as(weight) if gain is None else weight * gain
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        weight, gain = ctx.saved_tensors
-        square = _dot(weight, weight)
+        weight, square, gain = ctx.saved_tensors
         along = torch.where(square > 0, _dot(gradient, weight) / square, 0)
-        gradient.addcmul_(
-            weight, along, value=-ctx.strength
-        )  # The convolution made it for us alone.
+        # In place: the convolution made this gradient for us alone.
+        gradient.addcmul_(weight, along, value=-ctx.strength)
         return gradient if gain is None else gradient.mul_(gain), None, None
 
 
