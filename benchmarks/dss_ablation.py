@@ -1,18 +1,23 @@
 """Source-only training with SGD, for each mode of DSS under frozen and under training BN.
 
-python -m benchmarks.dss_ablation DATA --out DIR [--recipes …] [--pairs …] [--seeds …] [--jobs N]
+python -m benchmarks.dss_ablation DATA --out DIR [--rates high] [--recipes …] [--seeds …]
+Each setting of --rates and --iters needs its own DIR.
 """
 
 from benchmarks.adaptation import base_parser, run
 
 SGD = [
     "optim_wrapper.optimizer.type=SGD",
-    "optim_wrapper.optimizer.lr=0.02",
     "optim_wrapper.optimizer.momentum=0.9",
     "optim_wrapper.optimizer.weight_decay=1e-4",
-    # At the heads' rate, the frozen-BN baseline scores near zero, which would flatter the rest.
-    "optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult=0.1",
 ]
+RATES = {
+    "gentle": [
+        "optim_wrapper.optimizer.lr=0.02",
+        "optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult=0.1",
+    ],
+    "high": ["optim_wrapper.optimizer.lr=0.01"],  # Five times as much in the backbone.
+}
 TRAINING_BN = ["model.backbone.norm_eval=False", "model.backbone.norm_cfg.requires_grad=True"]
 # The preset's stem and first stage stay frozen, BN included, and a scale of 1 would break them.
 LITERAL = ["dss.mode=normalize", "dss.scale=1.0", "dss.stages=[layer2,layer3,layer4]"]
@@ -27,6 +32,15 @@ if __name__ == "__main__":
     parser = base_parser(__doc__)
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
     parser.add_argument("--iters", default="400")
+    parser.add_argument("--rates", choices=RATES, default="gentle")
     args = parser.parse_args()
-    common = ["--method", "source", "--iters", args.iters, "--cfg-options", *SGD]
+    common = [
+        "--method",
+        "source",
+        "--iters",
+        args.iters,
+        "--cfg-options",
+        *SGD,
+        *RATES[args.rates],
+    ]
     run(args, {name: common + RECIPES[name] for name in args.recipes})

@@ -2,6 +2,7 @@ import functools
 import http.server
 import os
 import threading
+from copy import deepcopy
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import read_config
 from mmuda.engine.weights import init_weights
 from mmuda.errors import UserError
+from mmuda.models import convert_to_dss
 
 
 def tiny_detector(checkpoint=None):
@@ -64,7 +66,7 @@ def test_a_detector_weight_may_be_absent_only_if_the_config_says_so(trained, sce
     assert torch.equal(weights(tmp_path / "run/source/final.pth")[name], state[name])
 
 
-def test_the_tiny_presets_backbone_comes_from_hugging_face():
+def test_the_tiny_presets_backbone_comes_from_hugging_face_and_survives_dss():
     detector = tiny_detector()
     try:
         init_weights(detector)
@@ -74,6 +76,12 @@ def test_the_tiny_presets_backbone_comes_from_hugging_face():
         pytest.skip("Hugging Face can't be reached")
     published = read_checkpoint("hf://timm/resnet18.tv_in1k")["state_dict"]
     assert torch.equal(detector.backbone.layer4[1].conv2.weight, published["layer4.1.conv2.weight"])
+
+    pixels, converted = torch.randn(1, 3, 64, 64), deepcopy(detector.backbone)
+    convert_to_dss(converted, mode="normalize")
+    converted.train()  # BN stays frozen.
+    detector.eval()
+    torch.testing.assert_close(converted(pixels), detector.backbone(pixels))
 
 
 def test_a_url_is_downloaded_once(tmp_path, monkeypatch):

@@ -37,11 +37,12 @@ def shrunk(path):
 
 @pytest.mark.parametrize("path", PAPER_CONFIGS, ids=lambda path: path.stem)
 def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks, path):
-    cfg = shrunk(path)
+    cfg = plain(read_config(path))
     classes = open_run_data(cfg).names
     assert len(classes) == (8 if "foggy" in path.stem else 1)
     for stage in stage_configs(cfg):
-        check_stage(stage, classes, first=False)
+        with torch.device("meta"):  # At full size, but with no memory to fill.
+            check_stage(stage, classes, first=False)
     assert f"({path.name})" in (path.parent / "README.md").read_text()
 
 
