@@ -15,6 +15,8 @@ from mmuda.engine.run_folder import FINAL_FILE, RunFolder
 from mmuda.report.drawing import captioned_rows, draw_detections
 
 DETECTOR = "mmuda::presets/demo.py"
+# From random weights, this detector trains at about seven times tiny's rate; so does its Phase 1.
+_ALIGNMENT_RATE = {"stages.global_align.optim_wrapper.backbone.optimizer.lr": 2e-4}
 _SCENES, _PICTURE = "scenes", "before_after.png"
 _SHOWN, _SHOWN_SCORE = 4, 0.5
 
@@ -36,6 +38,7 @@ def run_demo(out: StrPath | None = None, *, seed: int = 0) -> dict[str, Any]:
         detector=DETECTOR,
         val=val,
         seed=seed,
+        cfg_options=_ALIGNMENT_RATE,
     )
     _draw_before_and_after(out, scenes / "foggy_val", summary)
     print(f"Detections before and after are in {out / _PICTURE}")
