@@ -25,8 +25,10 @@ def adapt(
     *,
     method: str = DEFAULT_METHOD,
     detector: str | None = None,
+    weights: StrPath | None = None,
     val: StrPath | None = None,
     classes: Sequence[str] | None = None,
+    select: str = "guard",
     iters: int | None = None,
     seed: int = 0,
     resume: bool = False,
@@ -41,6 +43,8 @@ def adapt(
         raise UserError(f"There is no method '{method}'. Choose among {some_of(METHODS, 30)}.")
     if not 0 <= seed < 2**31:
         raise UserError(f"--seed {seed} is out of range. Give a number from 0 to {2**31 - 1}.")
+    if select not in ("guard", "last"):
+        raise UserError(f"There is no --select '{select}'. Choose guard or last.")
 
     detector = detector or ("r50" if torch.cuda.is_available() else "tiny")
     preset = read_config(DETECTORS.get(detector, detector))
@@ -55,7 +59,10 @@ def adapt(
         "train_dataloader.dataset.classes": ClassMap.parse(classes).groups if classes else None,
         "target_dataset.data_root": os.path.abspath(target),
         "randomness.seed": seed,
+        "select": select,
     }
+    if weights is not None:
+        data["weights"] = os.path.abspath(weights)
     if val is None:
         data["val_dataloader"] = None
     else:
