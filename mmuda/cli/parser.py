@@ -1,6 +1,6 @@
 """The commands' arguments. Their names are those of the functions in `mmuda.apis`."""
 
-from argparse import Action, ArgumentParser, Namespace
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from typing import Any
 
 from mmuda import __version__
@@ -33,7 +33,24 @@ def _adapt(parser: ArgumentParser) -> None:
     add("--target", required=True, metavar="IMAGES", help="a folder of unlabelled images")
     add("--out", required=True, metavar="DIR", help="where the run and its detector go")
     add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
-    add("--detector", choices=DETECTORS, help="default: r50 with a GPU, tiny without")
+    add(
+        "--detector",
+        default=SUPPRESS,
+        metavar="NAME_OR_CONFIG",
+        help=f"{', '.join(DETECTORS)} or any mmdet config; default: r50 with a GPU, tiny without",
+    )
+    add(
+        "--weights",
+        default=SUPPRESS,
+        metavar="FILE",
+        help="a trained mmdet checkpoint, which replaces the source stage",
+    )
+    add(
+        "--select",
+        choices=("guard", "last"),
+        default=SUPPRESS,
+        help="export the label-free guard's choice of checkpoint (the default), or the last",
+    )
     add("--val", metavar="DATA", help="labelled target images: reported on, never decided by")
     _classes(parser)
     add(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
+from mmuda.datasets.memory import remembered
 from mmuda.datasets.records import Collection, Record
 from mmuda.errors import UserError, some_of
 
@@ -15,6 +16,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
 
 
+@remembered
 def read_image_folder(folder: Path) -> Collection:
     """Every image in a folder and below it. No other file is opened, so no label can leak in."""
     if not folder.is_dir():

@@ -9,8 +9,8 @@ from mmdet.datasets import BaseDetDataset
 from mmengine.registry import DATASETS
 
 from mmuda.datasets.classes import ClassMap
-from mmuda.datasets.coco import read_coco
 from mmuda.datasets.images import read_image_folder
+from mmuda.datasets.labelled import read_labelled
 from mmuda.datasets.records import Collection
 
 
@@ -78,7 +78,7 @@ class LabelledImages(ImageFolder):
         return data
 
     def read_labels(self, path: Path, split: str) -> Collection:
-        return read_coco(path, split)
+        return read_labelled(path, split)
 
     def prepare_data(self, idx: int) -> Any:
         packed = super().prepare_data(idx)

@@ -1,0 +1,139 @@
+"""An image's size and soundness, mostly without decoding it: a folder may hold 100,000."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from PIL import ExifTags, Image
+
+MAX_PIXELS = 150_000_000
+# Found by content, whatever the extension. Pillow's other formats include some that run programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF")
+_TAIL = 4096
+_DECODED_BYTES, _DECODED_FILES = 16 << 20, 1000
+_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles"
+Tag = ExifTags.Base
+
+
+class UnreadableImage(Exception):
+    """The message is the cause, without the path."""
+
+
+class Header(NamedTuple):
+    """The size is upright. mmdet's own loader is known to read an `ordinary` image rightly."""
+
+    width: int
+    height: int
+    orientation: int
+    deep: bool  # more than 8 bits a channel
+    ordinary: bool
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[Any]:
+    """A Pillow image. Whatever goes wrong while it is open becomes an `UnreadableImage`."""
+    if not os.path.isfile(path):
+        raise UnreadableImage("missing")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Damaged EXIF, and Pillow's own limit on pixels.
+            with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                yield image
+    except Image.DecompressionBombError:
+        raise UnreadableImage(_TOO_LARGE) from None
+    except PermissionError:
+        raise UnreadableImage("no permission to read it") from None
+    except Exception as error:  # Decoders raise all kinds.
+        raise UnreadableImage("not a readable image") from error
+
+
+def read_header(path: str | Path, *, decode: bool = False) -> Header:
+    """A file that doesn't end as its format should is decoded, and so is any with `decode`."""
+    with opened(path) as image:
+        kind = "JPEG" if image.format == "MPO" else image.format
+        deep = _is_deep(image)
+        width, height = _stored_size(image)
+        orientation = _orientation(image)
+        # Damage inside a JPEG blots the picture, but doesn't stop its decoder.
+        if (decode and kind != "JPEG") or not _ends_well(image, kind):
+            image.draft("L", (1, 1))
+            image.load()
+            if kind == "PNG":  # Its EXIF may follow the pixels.
+                orientation = _orientation(image)
+        ordinary = kind == "JPEG" or (
+            kind in ("PNG", "BMP", "WEBP") and not deep and orientation == 1
+        )
+    if orientation >= 5:
+        width, height = height, width
+    return Header(width, height, orientation, deep, ordinary)
+
+
+def read_headers(paths: Iterable[str], *, decode: bool = False) -> Iterator[Header | str]:
+    """Each image's header, or why it has none. The first few are always decoded too."""
+    spent = 0
+    for index, path in enumerate(paths):
+        cheap = index < _DECODED_FILES and spent < _DECODED_BYTES
+        try:
+            yield read_header(path, decode=decode or cheap)
+            spent += os.path.getsize(path) if cheap else 0
+        except UnreadableImage as error:
+            yield str(error)
+
+
+def _stored_size(image: Any) -> tuple[int, int]:
+    if image.format == "TIFF":  # Only some versions of Pillow have turned `size` already.
+        return image.tag_v2[Tag.ImageWidth], image.tag_v2[Tag.ImageLength]
+    return image.size
+
+
+def _orientation(image: Any) -> int:
+    """From EXIF alone. Pillow's `getexif` would decode a PNG, and obey XMP, which viewers don't."""
+    if image.format == "TIFF":
+        tags = image.tag_v2
+    elif "exif" in image.info:
+        tags = Image.Exif()
+        try:
+            tags.load(image.info["exif"])
+        except Exception:  # Viewers show such a picture as it is stored.
+            return 1
+    else:
+        return 1
+    return int(value) if (value := tags.get(Tag.Orientation)) in range(1, 9) else 1
+
+
+def _is_deep(image: Any) -> bool:
+    """The mode doesn't tell: Pillow calls 16-bit colour "RGB"."""
+    if image.format == "TIFF":
+        return max(image.tag_v2.get(Tag.BitsPerSample, (1,))) > 8
+    return image.format == "PNG" and ";16" in image.tile[0][3]
+
+
+def _ends_well(image: Any, kind: str) -> bool:
+    """The common damage is a copy that was cut short."""
+    if kind == "WEBP":  # Opening it has checked its length.
+        return True
+    size, tail = _tail(image.fp)
+    if kind == "JPEG":
+        return tail.rstrip(b"\0\r\n").endswith(b"\xff\xd9")
+    if kind == "PNG":
+        return tail[-8:-4] == b"IEND" and b"eXIf" not in tail
+    if kind == "TIFF":
+        tags = image.tag_v2
+        starts = tags.get(Tag.StripOffsets) or tags.get(Tag.TileOffsets)
+        lengths = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts)
+        return bool(starts and lengths) and starts[-1] + lengths[-1] <= size
+    if kind == "BMP":
+        _, _, start, (_, stride, *_) = image.tile[0]
+        return image.tile[0][0] == "raw" and start + stride * image.height <= size
+    return False
+
+
+def _tail(file: BinaryIO) -> tuple[int, bytes]:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - _TAIL, 0))
+    return size, file.read()
