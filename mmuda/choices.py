@@ -2,11 +2,14 @@
 
 METHODS = {
     "source": "mmuda::_base_/methods/source.py",
+    "strong-source": "mmuda::_base_/methods/strong-source.py",
     "wasserstein": "mmuda::_base_/methods/wasserstein.py",
     "dss": "mmuda::_base_/methods/dss.py",
     "bdc": "mmuda::_base_/methods/bdc.py",
     "da-faster": "mmuda::_base_/methods/da-faster.py",
     "swda": "mmuda::_base_/methods/swda.py",
+    "mean-teacher": "mmuda::_base_/methods/mean-teacher.py",
+    "auto": "mmuda::_base_/methods/auto.py",
 }
 DEFAULT_METHOD = "wasserstein"
 

@@ -46,8 +46,10 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def quick_adapt(scenes):
+    defaults = dict(detector=DETECTOR, iters=12, method="wasserstein", select="last")
+
     def run(out, source=scenes.source, target=scenes.target, **options):
-        return adapt(source, target, out, **{"detector": DETECTOR, "iters": 12, **options})
+        return adapt(source, target, out, **{**defaults, **options})
 
     return run
 

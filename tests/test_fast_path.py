@@ -5,8 +5,8 @@ import torch
 from mmcv.ops import RoIAlign
 
 from mmuda.engine.optim import build_synced_wrapper
+from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.models.fast_path import speed_up
-from mmuda.models.roi_extractor import GatherRoIExtractor
 
 
 def test_the_fast_model_has_the_stock_losses_and_gradients(detector, raw_batches):

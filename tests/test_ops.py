@@ -7,7 +7,7 @@ from mmdet.models.losses.focal_loss import py_sigmoid_focal_loss
 from mmengine.utils.dl_utils import mmcv_full_available
 
 from mmuda.errors import UserError
-from mmuda.models.roi_extractor import GatherRoIExtractor
+from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.ops import pyramid_roi_align
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -1,11 +1,18 @@
 """The staged runner, its loops and its hooks. Importing this registers all of mmuda."""
 
-import mmuda.datasets.benchmarks  # noqa: F401
+import mmuda.datasets.benchmarks
+import mmuda.datasets.model_labels  # noqa: F401
 from mmuda.compat.config_paths import resolve_package_prefixes
 from mmuda.engine.checkpoints import register_checkpoint_schemes
 from mmuda.engine.gradient_histograms import GradientHistogramHook
-from mmuda.engine.hooks import DetectorEMAHook, FreezeHook, ReversalRampHook
-from mmuda.engine.loops import AdaptationLoop, GlobalAlignmentLoop, JointLoop, LocalAlignmentLoop
+from mmuda.engine.hooks import DetectorEMAHook, FreezeHook, ReversalRampHook, StrongViewHook
+from mmuda.engine.loops import (
+    AdaptationLoop,
+    GlobalAlignmentLoop,
+    JointLoop,
+    LabellerLoop,
+    LocalAlignmentLoop,
+)
 from mmuda.engine.staged_runner import StagedRunner
 
 __all__ = [
@@ -15,9 +22,11 @@ __all__ = [
     "GlobalAlignmentLoop",
     "GradientHistogramHook",
     "JointLoop",
+    "LabellerLoop",
     "LocalAlignmentLoop",
     "ReversalRampHook",
     "StagedRunner",
+    "StrongViewHook",
 ]
 
 resolve_package_prefixes()

@@ -35,10 +35,10 @@ def build_optimizers(model: nn.Module, cfg: dict[str, Any]) -> OptimWrapper:
     parts = model.optimized_parts()
     if cfg.keys() != parts.keys():
         raise ValueError(f"optim_wrapper has {list(cfg)}, but must have {list(parts)}")
-    if any(entry.get("accumulative_counts", 1) != 1 for entry in cfg.values()):
-        raise ValueError("adaptation stages don't accumulate gradients; raise the batch size")
+    # An adaptation loop accumulates by itself, within an iteration.
+    plainly = {name: dict(entry, accumulative_counts=1) for name, entry in cfg.items()}
     return OptimWrapperDict(
-        **{name: build_synced_wrapper(parts[name], cfg[name]) for name in parts}
+        **{name: build_synced_wrapper(parts[name], plainly[name]) for name in parts}
     )
 
 

@@ -1,19 +1,18 @@
 """What happens between updates."""
 
 import math
-import random
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.dist import broadcast
 from mmengine.hooks import EMAHook, Hook
 from mmengine.registry import HOOKS, MODELS
 
+from mmuda.datasets.strong_views import StrongView
 from mmuda.errors import UserError
-from mmuda.models import GradientReversal
+from mmuda.models import Adapter, GradientReversal
 
 
 @HOOKS.register_module()
@@ -52,6 +51,8 @@ class DetectorEMAHook(EMAHook):
     def before_run(self, runner: Any) -> None:
         self.src_model = runner.detector
         self.ema_model = MODELS.build(self.ema_cfg, default_args=dict(model=self.src_model))
+        if isinstance(runner.model, Adapter):
+            runner.model.use_average(self.ema_model.module)
 
 
 @HOOKS.register_module()
@@ -80,22 +81,23 @@ class ShareBuffersHook(Hook):
                 broadcast(buffer)
 
 
-class IsolatedValidationHook(Hook):
-    """Keeps validation's result, and undoes its random draws, so that it can't change training."""
-
-    priority = "HIGHEST"
+class KeepMetricsHook(Hook):
+    """The latest validation's result, and the iteration at which it ran."""
 
     def __init__(self) -> None:
         self.metrics: dict[str, float] = {}
-
-    def before_val(self, runner: Any) -> None:
-        self._states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self.iteration: int | None = None
 
     def after_val_epoch(self, runner: Any, metrics: dict[str, float] | None = None) -> None:
-        self.metrics = dict(metrics or {})
+        self.metrics, self.iteration = dict(metrics or {}), runner.iter
 
-    def after_val(self, runner: Any) -> None:
-        python_state, numpy_state, torch_state = self._states
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        torch.set_rng_state(torch_state)
+
+@HOOKS.register_module()
+class StrongViewHook(Hook):
+    """Replaces each training image by a `StrongView` of it, whatever the pipeline."""
+
+    def __init__(self, **view: Any) -> None:
+        self.view = StrongView(**view)
+
+    def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+        data_batch["inputs"] = [self.view(image) for image in data_batch["inputs"]]

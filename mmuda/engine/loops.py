@@ -1,49 +1,71 @@
 """The order of each method's updates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, islice
 from typing import Any
 
 import torch
 from mmengine.device import get_device
 from mmengine.registry import LOOPS
-from mmengine.runner import IterBasedTrainLoop, Runner
+from mmengine.runner import IterBasedTrainLoop
 from torch import Tensor
 
-from mmuda.engine.seeds import derive_seed
+from mmuda.engine.seeds import reseed
+from mmuda.errors import UserError
 from mmuda.models.adapter import DomainBatch, Losses
 
 LogVars = dict[str, Tensor]
 
 
 class AdaptationLoop(IterBasedTrainLoop):
-    """Draws from the source and the target, and steps an adapter's optimizers by name."""
+    """Draws from the source and the target, and steps an adapter's optimizers by name.
+
+    An iteration is one update of the method, however many batches each step accumulates.
+    """
 
     def __init__(
-        self, runner: Runner, dataloader: Any, max_iters: int, val_interval: int | None = None
+        self, runner: Any, dataloader: Any, max_iters: int, val_interval: int | None = None
     ) -> None:
         super().__init__(runner, dataloader, max_iters, val_interval=val_interval or max_iters)
         self.model = runner.model
-        # Under the source's seed, a scene would always meet its own foggy copy.
-        seed = derive_seed(runner.seed, f"target/{runner.cfg.stage}")
-        self.target_batches = iter(runner.build_dataloader(runner.cfg.target_dataloader, seed))
+        self.target_batches = runner.open_stream("target", runner.cfg.target_dataloader).forever()
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         """One iteration of the method."""
         raise NotImplementedError
 
-    def step(self, optimizer: str, losses: Losses) -> LogVars:
-        """Descend `losses` in the weights of one optimizer. No other weight gets a gradient."""
-        wrapper = self.runner.optim_wrapper[optimizer]
+    def draw(self, batches: Iterator[DomainBatch]) -> list[DomainBatch]:
+        """The batches of one step: one, or more under gradient accumulation."""
+        return list(islice(batches, self.runner.accumulated))
+
+    def step(self, optimizer: str, losses: Losses | Iterable[Losses]) -> LogVars:
+        """Descend `losses` in the weights of one optimizer. No other weight gets a gradient.
+
+        To accumulate, give a generator with the losses of each batch from `draw`.
+        """
+        runner, wrapper = self.runner, self.runner.optim_wrapper[optimizer]
+        if isinstance(losses, Mapping) and runner.accumulated > 1:
+            raise UserError(f"{type(self).__name__} can't accumulate. Raise the batch size.")
+        pending = iter([losses] if isinstance(losses, Mapping) else losses)
+        step, log_vars = f"{self.iter}/{next(self._steps)}", LogVars()
+        for turn in range(runner.accumulated):
+            # A batch meets the same draws whether it is a rank's or an accumulated one.
+            reseed(runner.seed, f"step/{step}/{turn * runner.world_size + runner.rank}")
+            loss, parts = self.model.parse_losses(next(pending))
+            with torch.autocast(get_device(), enabled=False):
+                wrapper.backward(loss / runner.accumulated, inputs=wrapper.trainable())
+            for name, value in parts.items():
+                log_vars[name] = log_vars.get(name, 0) + value.detach() / runner.accumulated
         with torch.autocast(get_device(), enabled=False):
-            loss, log_vars = self.model.parse_losses(losses)
-            wrapper.backward(loss, inputs=wrapper.trainable())
             wrapper.step()
             wrapper.zero_grad()
-        return {name: value.detach() for name, value in log_vars.items() if name != "loss"}
+        del log_vars["loss"]
+        return log_vars
 
     def run_iter(self, data_batch: Any) -> None:
         hook_arguments = dict(batch_idx=self._iter, data_batch=data_batch)
         self.runner.call_hook("before_train_iter", **hook_arguments)
+        self._steps = count()
         any_wrapper = next(self.runner.optim_wrapper.values())  # They share one precision.
         with any_wrapper.optim_context(self.model):
             log_vars = self.update(self._batches(data_batch))
@@ -52,8 +74,11 @@ class AdaptationLoop(IterBasedTrainLoop):
 
     def _batches(self, source: Any) -> Iterator[DomainBatch]:
         while True:
-            yield self.model.prepare(source, next(self.target_batches))
+            yield self._batch(source)
             source = next(self.dataloader_iterator)
+
+    def _batch(self, source: Any) -> Any:
+        return self.model.prepare(source, next(self.target_batches))
 
 
 @LOOPS.register_module()
@@ -66,7 +91,7 @@ class GlobalAlignmentLoop(AdaptationLoop):
 
     def __init__(
         self,
-        runner: Runner,
+        runner: Any,
         dataloader: Any,
         max_iters: int,
         val_interval: int | None = None,
@@ -81,16 +106,24 @@ class GlobalAlignmentLoop(AdaptationLoop):
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         """Train the critic, then move the target backbone towards the source features."""
-        log_vars: LogVars = {}
+        model, log_vars = self.model, LogVars()
+        aligning = self.iter >= self.warmup_iters
+        # Holding the graphs of several batches would undo what accumulation saves.
+        reusing = aligning and not self.fresh_batches and self.runner.accumulated == 1
         for step in range(self.critic_steps):
             if step == 0 or self.fresh_batches:
-                source, target = self.model.features(next(batches))
-            log_vars = self.step("critic", self.model.critic_loss(source, target))
-        if self.iter < self.warmup_iters:
+                drawn = self.draw(batches)
+                with torch.set_grad_enabled(reusing):
+                    features = [model.features(batch) for batch in drawn]
+            log_vars = self.step("critic", (model.critic_loss(*pair) for pair in features))
+        if not aligning:
             return log_vars
-        if self.fresh_batches:
-            target = self.model.target_features(next(batches))
-        return log_vars | self.step("backbone", self.model.alignment_loss(target))
+        targets: Iterable[Any] = [target for _, target in features]
+        if not reusing:
+            targets = map(
+                model.target_features, self.draw(batches) if self.fresh_batches else drawn
+            )
+        return log_vars | self.step("backbone", map(model.alignment_loss, targets))
 
 
 @LOOPS.register_module()
@@ -99,10 +132,11 @@ class LocalAlignmentLoop(AdaptationLoop):
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         """Move the critic and the RPN against each other, then keep the heads detecting."""
-        batch = next(batches)
-        source, target = self.model.features(batch)
-        log_vars = self.step("alignment", self.model.critic_loss(source, target))
-        return log_vars | self.step("detection", self.model.detection_loss(batch.source, source))
+        model = self.model
+        drawn = [(batch.source, *model.features(batch)) for batch in self.draw(batches)]
+        critic_losses = (model.critic_loss(source, target) for _, source, target in drawn)
+        detection_losses = (model.detection_loss(images, source) for images, source, _ in drawn)
+        return self.step("alignment", critic_losses) | self.step("detection", detection_losses)
 
 
 @LOOPS.register_module()
@@ -110,4 +144,36 @@ class JointLoop(AdaptationLoop):
     """One step on all of the adapter's `losses`. Gradient reversal makes it adversarial."""
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
-        return self.step("joint", self.model.losses(next(batches)))
+        return self.step("joint", map(self.model.losses, self.draw(batches)))
+
+
+@LOOPS.register_module()
+class LabellerLoop(AdaptationLoop):
+    """`warmup_iters` on the source; the rest is `rounds` rounds on the source and on the target
+    as the heads labelled it when the round began."""
+
+    def __init__(
+        self,
+        runner: Any,
+        dataloader: Any,
+        max_iters: int,
+        warmup_iters: int,
+        rounds: int,
+        val_interval: int | None = None,
+    ) -> None:
+        super().__init__(runner, dataloader, max_iters, val_interval)
+        self.warmup_iters = warmup_iters
+        self.round_iters = max(-(-(max_iters - warmup_iters) // rounds), 1)
+
+    def update(self, batches: Iterator[Any]) -> LogVars:
+        if (
+            self.iter >= self.warmup_iters
+            and (self.iter - self.warmup_iters) % self.round_iters == 0
+        ):
+            self.model.renew_teacher()
+        return self.step("joint", map(self.model.losses, self.draw(batches)))
+
+    def _batch(self, source: Any) -> Any:
+        if self.iter < self.warmup_iters:
+            return self.model.labelled(source) + self.model.labelled(next(self.dataloader_iterator))
+        return self.model.labelled(source) + self.model.self_labelled(next(self.target_batches))

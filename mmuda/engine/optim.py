@@ -19,11 +19,16 @@ from mmuda.models.fast_path import has_fast_bfloat16
 
 
 class SyncedOptimWrapper(OptimWrapper):
-    """Trains in float32, or under bf16 autocast, which needs neither a GPU nor loss scaling."""
+    """Trains in float32, or under bf16 autocast, which needs neither a GPU nor loss scaling.
+
+    A step whose loss or gradient is not finite on any rank is skipped on all of them.
+    """
 
     def __init__(self, *, cast_dtype: torch.dtype | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.cast_dtype = cast_dtype
+        self.skipped_in_a_row = 0
+        self._loss: Any = 0.0
 
     def trainable(self) -> list[Tensor]:
         groups = self.optimizer.param_groups
@@ -36,10 +41,25 @@ class SyncedOptimWrapper(OptimWrapper):
         with torch.autocast(get_device(), self.cast_dtype, enabled, cache_enabled=False):
             yield
 
+    def backward(self, loss: Tensor, **options: Any) -> None:
+        self._loss = self._loss + loss.detach().float()
+        super().backward(loss, **options)
+
     def step(self, **options: Any) -> None:
+        loss, self._loss = self._loss, 0.0
+        weights = self.trainable()
         if get_world_size() > 1:
-            _average_gradients(self.trainable())
-        super().step(**options)
+            loss = _average_gradients(weights, loss)
+        if not isinstance(self, AmpOptimWrapper):  # There, overflows tune the loss scale.
+            # A sum is finite only if its terms are, and is the cheapest pass that reads them all.
+            gradients = [weight.grad for weight in weights if weight.grad is not None]
+            sums = torch._foreach_norm(gradients) if loss.is_cuda else map(torch.sum, gradients)
+            loss = torch.stack([loss, *sums]).sum()
+        if loss.isfinite():
+            self.skipped_in_a_row = 0
+            super().step(**options)
+        else:
+            self.skipped_in_a_row += 1
 
 
 class SyncedFloat16Wrapper(SyncedOptimWrapper, AmpOptimWrapper):
@@ -68,13 +88,14 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
     return build_optim_wrapper(module, cfg)
 
 
-def _average_gradients(weights: list[Tensor]) -> None:
-    """One all-reduce. A weight that no rank used keeps no gradient, as on one process."""
+def _average_gradients(weights: list[Tensor], loss: Tensor) -> Tensor:
+    """One all-reduce, which also averages `loss`. A weight that no rank used keeps no gradient."""
     used = weights[0].new_tensor([weight.grad is not None for weight in weights])
     gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
-    flat = torch.cat([*(gradient.flatten() for gradient in gradients), used])
+    flat = torch.cat([*(gradient.flatten() for gradient in gradients), used, loss[None]])
     torch.distributed.all_reduce(flat)
     flat /= get_world_size()
-    *means, used = flat.split([*(weight.numel() for weight in weights), len(weights)])
+    *means, used, loss = flat.split([*(weight.numel() for weight in weights), len(weights), 1])
     for weight, gradient, mean, share in zip(weights, gradients, means, used.tolist(), strict=True):
         weight.grad = gradient.copy_(mean.view(weight.shape)) if share else None
+    return loss[0]

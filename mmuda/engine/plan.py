@@ -14,15 +14,19 @@ STAGE_KEYS = frozenset(
     {
         "activation_checkpointing",
         "adapter",
+        "added_hooks",
         "auto_scale_lr",
         "custom_hooks",
         "default_hooks",
         "dss",
         "efficient_conv_bn_eval",
         "fresh_weights",
+        "guard",
+        "labeller",
         "log_level",
         "log_processor",
         "model",
+        "model_labels",
         "optim_wrapper",
         "param_scheduler",
         "target_dataset",
@@ -37,7 +41,7 @@ STAGE_KEYS = frozenset(
 # How a run is launched, as opposed to what it computes.
 LAUNCH_KEYS = frozenset({"launcher", "resume", "work_dir"})
 RUN_KEYS = (
-    (STAGE_KEYS - {"adapter"})
+    (STAGE_KEYS - {"adapter", "added_hooks", "labeller", "model_labels"})
     | LAUNCH_KEYS
     | {
         "compile",
@@ -47,11 +51,13 @@ RUN_KEYS = (
         "load_from",
         "method",
         "randomness",
+        "select",
         "stages",
         "sync_bn",
         "test_cfg",
         "test_dataloader",
         "test_evaluator",
+        "weights",
     }
 )
 _SOURCE_ONLY = ("custom_hooks", "fresh_weights", "optim_wrapper", "param_scheduler", "train_cfg")
@@ -93,7 +99,18 @@ def model_of_stage(cfg: dict[str, Any], name: str | None) -> dict[str, Any]:
     """The detector's config in the stage `name` or, if there is no such stage, in the last."""
     entries = stage_entries(cfg)
     entry = entries[name] if name in entries else list(entries.values())[-1]
+    if is_auxiliary(entry):
+        raise UserError(f"The stage '{name}' has a model of its own. Export it, and use `eval`.")
     return plain(Config._merge_a_into_b(plain(entry.get("model", {})), plain(cfg["model"])))
+
+
+def is_auxiliary(stage: dict[str, Any]) -> bool:
+    """Whether a stage trains a model of its own, and leaves the run's detector alone."""
+    return bool(stage.get("labeller"))
+
+
+def batches_per_update(stage: Any) -> int:
+    return max(node.get("accumulative_counts", 1) for node in walk(stage["optim_wrapper"]))
 
 
 def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict[str, Any]:
@@ -104,8 +121,15 @@ def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict
     stage = plain(Config._merge_a_into_b(plain(entry), inherited)) | {"stage": name}
     for node in walk(stage):
         node.pop("_delete_", None)
+    _add_hooks(stage)
     if name != SOURCE:
         stage["target_dataloader"] = target_dataloader(stage)
+        for part, wrapper in stage["optim_wrapper"].items():
+            if isinstance(wrapper, dict) and "like_source" in wrapper:
+                stage["optim_wrapper"][part] = _like_source(cfg["optim_wrapper"], **wrapper)
+    elif cfg.get("weights"):
+        untrained = dict(type="IterBasedTrainLoop", max_iters=0)
+        stage.update(train_cfg=untrained, param_scheduler=None, custom_hooks=None, fresh_weights=())
     if (run_wrapper := cfg.get("optim_wrapper") or {}).get("type") == _AMP:
         for node in walk(stage["optim_wrapper"]):
             if "optimizer" in node:
@@ -113,6 +137,23 @@ def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict
     if not stage.get("val_dataloader"):
         stage.update(val_cfg=None, val_evaluator=None)
     return stage | dict(test_cfg=None, test_dataloader=None, test_evaluator=None)
+
+
+def _add_hooks(stage: dict[str, Any]) -> None:
+    """`added_hooks` join the inherited `custom_hooks`, which a list under that key would replace."""
+    own, added = list(stage.get("custom_hooks") or ()), stage.pop("added_hooks", None) or ()
+    averaged = any("EMAHook" in hook["type"] for hook in own)
+    if added:
+        stage["custom_hooks"] = own + [
+            h for h in added if not (averaged and "EMAHook" in h["type"])
+        ]
+
+
+def _like_source(source: dict[str, Any], like_source: float, **own: Any) -> dict[str, Any]:
+    """The source's optimizer, which suits the detector, at `like_source` times its rate."""
+    wrapper = plain(source)
+    wrapper["optimizer"]["lr"] *= like_source
+    return plain(Config._merge_a_into_b(own, wrapper))
 
 
 def _count_in_iterations(cfg: dict[str, Any]) -> None:

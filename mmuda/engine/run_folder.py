@@ -1,13 +1,18 @@
 """The files of a run, and the rule that none is ever overwritten by another run."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
+from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import plain, read_config, write_config
 from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE
 from mmuda.engine.plan import LAUNCH_KEYS
+from mmuda.engine.resume_points import PATTERN
 from mmuda.errors import UserError, some_of
 
 SUMMARY_FORMAT = 1
@@ -32,18 +37,37 @@ class RunFolder:
                 f"{some_of(taken)}. Choose another folder, or add --resume to continue that run."
             )
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            # A killed run's data workers hold it for up to five seconds more.
+            held = FileLock(self.path / ".lock").acquire(timeout=6)
+        except Timeout:
+            raise UserError(
+                f"Another run is using {self.path}. Wait for it to end, or choose another folder."
+            ) from None
+        with held:
+            yield
+
     def stored_settings(self) -> dict[str, Any]:
         return plain(read_config(self.config))
 
     def store_settings(self, cfg: dict[str, Any]) -> None:
         write_config(self.config, _settings(cfg))
 
-    def check_same_settings(self, cfg: dict[str, Any]) -> None:
-        if difference := _difference(self.stored_settings(), _settings(cfg), "config"):
+    def settings_to_resume(self, cfg: dict[str, Any]) -> dict[str, Any]:
+        """The stored settings, launched as `cfg` is, provided that `cfg` asks for the same run."""
+        stored, wanted = self.stored_settings(), _settings(cfg)
+        if "select" not in stored:  # As in runs of mmuda 0.1, which had no guard.
+            wanted.pop("select", None)
+        if difference := _difference(stored, wanted, "config"):
             raise UserError(
                 f"{self.path} holds a run with other settings: {difference}. "
                 "Resume it with the settings that it began with, or choose another folder."
             )
+        return stored | {key: cfg[key] for key in LAUNCH_KEYS if key in cfg}
 
 
 def read_result(path: Path) -> dict[str, Any] | None:
@@ -51,11 +75,14 @@ def read_result(path: Path) -> dict[str, Any] | None:
 
 
 def latest_checkpoint(folder: Path) -> Path | None:
-    pointer = folder / POINTER_FILE
-    if not pointer.exists():
-        return None
-    recorded = Path(pointer.read_text().strip())  # absolute, and stale if the run has moved
-    return next((path for path in (folder / recorded.name, recorded) if path.is_file()), None)
+    """The later of our resume point and the checkpoint that a `CheckpointHook` saved last."""
+    found = list(folder.glob(PATTERN))
+    if (pointer := folder / POINTER_FILE).exists():
+        recorded = Path(pointer.read_text().strip())  # absolute, and stale if the run has moved
+        found += [path for path in (folder / recorded.name, recorded) if path.is_file()][:1]
+    if len(found) < 2:
+        return next(iter(found), None)
+    return max(found, key=lambda path: read_checkpoint(path)["meta"]["iter"])
 
 
 def _settings(cfg: dict[str, Any]) -> dict[str, Any]:

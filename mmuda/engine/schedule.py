@@ -23,6 +23,6 @@ def scale_schedules(cfg: dict[str, Any], factor: float) -> None:
                 scheduler["end"] = scaled(scheduler["end"], scheduler.get("begin", 0) + 2)
             if "milestones" in scheduler:
                 scheduler["milestones"] = [scaled(at, 1) for at in scheduler["milestones"]]
-        for hook in stage.get("custom_hooks") or ():
-            if hook["type"] == "DetectorEMAHook":
+        for hook in walk([stage.get("custom_hooks"), stage.get("added_hooks")]):
+            if hook.get("type") == "DetectorEMAHook":
                 hook["momentum"] = min(hook["momentum"] / factor, 0.5)

@@ -1,7 +1,10 @@
 """mmengine's runner, for one stage."""
 
 import logging
+import time
 from copy import deepcopy
+from functools import cached_property
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -10,15 +13,19 @@ import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import broadcast, master_only
+from mmengine.hooks import EMAHook
 from mmengine.model import convert_sync_batchnorm, revert_sync_batchnorm
-from mmengine.optim import OptimWrapper
-from mmengine.runner import Runner
+from mmengine.optim import OptimWrapper, OptimWrapperDict
+from mmengine.runner import BaseLoop, EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from mmengine.utils import apply_to
 from torch import Tensor, nn
 
 from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain, write_config
+from mmuda.engine.data_stream import DataStream
+from mmuda.engine.plan import batches_per_update
+from mmuda.engine.seeds import derive_seed
 from mmuda.engine.weights import init_weights, load_weights
 from mmuda.errors import UserError
 from mmuda.models import Adapter
@@ -43,9 +50,66 @@ class StageRunner(Runner):
             cfg["visualizer"]["name"] = name
         return super().from_cfg(Config(cfg, format_python_code=False))
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.streams: dict[str, DataStream] = {}
+        self.guard: Any = None
+        self.earlier_seconds = 0.0  # What the stage took before it was resumed.
+        self._began = time.monotonic()
+        super().__init__(*args, **kwargs)
+
     @property
     def detector(self) -> Any:
         return detector_of(self.model)
+
+    @property
+    def wrappers(self) -> list[Any]:
+        several = isinstance(self.optim_wrapper, OptimWrapperDict)
+        return list(self.optim_wrapper.values()) if several else [self.optim_wrapper]
+
+    @cached_property
+    def accumulated(self) -> int:
+        return batches_per_update(self.cfg)
+
+    @property
+    def mid_update(self) -> bool:
+        return not all(wrapper.should_update() for wrapper in self.wrappers)
+
+    def give_up(self, reason: str) -> None:
+        """End a stage that has gone wrong. Only a guard has something to fall back on."""
+        if not self.guard:
+            raise UserError(
+                f"The stage '{self.cfg.stage}' diverged at iteration {self.iter + 1}: {reason}. "
+                "Check those images' labels, or lower the stage's learning rate. Its last good "
+                f"checkpoint, if it got that far, is in {self.work_dir}."
+            )
+        self.guard.stop(self, reason)
+
+    def open_stream(self, name: str, loader: Any) -> DataStream:
+        # Under the source's seed, a scene would always meet its own foggy copy.
+        seed = self.seed if name == "source" else derive_seed(self.seed, f"{name}/{self.cfg.stage}")
+        self.streams[name] = DataStream(self.build_dataloader(loader, seed), seed)
+        return self.streams[name]
+
+    def build_train_loop(self, loop: Any) -> Any:
+        if isinstance(loop, BaseLoop):
+            return loop
+        loader = self._train_dataloader
+        self._train_dataloader = self.open_stream("source", loader)
+        built = super().build_train_loop(loop)
+        self._train_dataloader = loader
+        size, accumulated = loader.get("batch_size", 1), self.accumulated
+        self.logger.info(
+            f"Global batch: {size * self.world_size * accumulated} images of each domain "
+            f"({size} a batch x {self.world_size} ranks x {accumulated} accumulated)"
+        )
+        return built
+
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
+        """A method counts accumulated batches. A plain config scales as in mmdet, without."""
+        if self.cfg.get("method") and "base_batch_size" in (auto_scale_lr or {}):
+            base = auto_scale_lr["base_batch_size"] / self.accumulated
+            auto_scale_lr = dict(auto_scale_lr, base_batch_size=base)
+        super().scale_lr(optim_wrapper, auto_scale_lr)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> logging.Logger:
         logger = super().build_logger(*args, **kwargs)
@@ -62,7 +126,7 @@ class StageRunner(Runner):
             model = revert_sync_batchnorm(model)
         elif self.cfg.get("sync_bn"):
             model = convert_sync_batchnorm(model, self.cfg.sync_bn)
-        speed_up(model)
+        speed_up(model, fold=not self.cfg.get("efficient_conv_bn_eval"))
         return model
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
@@ -90,14 +154,35 @@ class StageRunner(Runner):
                 self._continue_from(checkpoint)
             elif isinstance(self.model, Adapter):
                 self.model.take_over(checkpoint.get("adapter", {}))
+        if isinstance(self.train_loop, IterBasedTrainLoop):
+            # The loop throws one batch away per finished iteration. Let those be blanks.
+            blanks = repeat(None, self.iter)
+            self.train_loop.dataloader_iterator = chain(blanks, self.streams["source"].forever())
+            self.logger.addFilter(lambda record: "Advance dataloader" not in str(record.msg))
+
+    def adopt(self, state: dict[str, Tensor]) -> None:
+        """Put these weights into the detector, and into its average."""
+        averages = (hook.ema_model.module for hook in self.hooks if isinstance(hook, EMAHook))
+        for detector in (self.detector, *averages):
+            detector.load_state_dict(state)
 
     def _continue_from(self, checkpoint: Checkpoint) -> None:
         if "optimizer" not in checkpoint:
             raise UserError(f"{self._load_from} has no optimizer state. Use it as load_from.")
         if isinstance(self.model, Adapter):
             self.model.load_state_dict(checkpoint["adapter"], strict=False)
-        self.train_loop._epoch = checkpoint["meta"]["epoch"]
-        self.train_loop._iter = checkpoint["meta"]["iter"]
+        meta, loop = checkpoint["meta"], self.train_loop
+        by_epoch = isinstance(loop, EpochBasedTrainLoop)
+        loop._epoch, loop._iter = meta["epoch"], meta["iter"]
+        for name, stream in self.streams.items():
+            if name in meta.get("streams", {}):
+                stream.load_state_dict(meta["streams"][name])
+            else:  # mmdet's checkpoints, and those of mmuda 0.1, don't say.
+                stream.drawn = meta["epoch"] * len(stream) if by_epoch else meta["iter"]
+            if by_epoch:  # Under another number of ranks, an epoch has another length.
+                stream.drawn = max(stream.drawn, loop._epoch * len(stream))
+                loop._iter = stream.drawn = min(stream.drawn, (loop._epoch + 1) * len(stream) - 1)
+        self.earlier_seconds = meta.get("seconds", 0.0)
         self.optim_wrapper.load_state_dict(checkpoint["optimizer"])
         states = checkpoint.get("param_schedulers", [])
         for scheduler, state in zip(self._schedulers(), states, strict=False):
@@ -112,10 +197,13 @@ class StageRunner(Runner):
             seed=self.seed,
             dataset_meta=self.train_dataloader.dataset.metainfo,
             detector=self.cfg.detector,
+            streams={name: stream.state_dict() for name, stream in self.streams.items()},
+            seconds=self.earlier_seconds + time.monotonic() - self._began,
             keep_ckpt_ids=self.message_hub.get_info("keep_ckpt_ids", []),
         )
         checkpoint = dict(meta=plain(meta), state_dict=dict(self.detector.state_dict()))
-        if not all(tensor.isfinite().all() for tensor in checkpoint["state_dict"].values()):
+        finite = all(tensor.sum().isfinite() for tensor in checkpoint["state_dict"].values())
+        if not (finite or self.guard):  # A guard exports none that it hasn't rated.
             raise UserError(
                 f"The stage '{self.cfg.stage}' diverged: its weights are not finite at iteration "
                 f"{meta['iter']}. Lower its learning rate. The log is in {self.log_dir}."

@@ -1,27 +1,28 @@
 """Run a config's stages in turn, each from the weights of the one before."""
 
-import gc
-import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from mmengine.dist import barrier, is_main_process, sync_random_seed
+from mmengine.dist import broadcast_object_list, is_main_process, sync_random_seed
 from mmengine.logging import MMLogger
 from mmengine.registry import RUNNERS, init_default_scope
 
-from mmuda.compat.distributed import join_process_group
+from mmuda.compat.distributed import join_process_group, wait_for_all
 from mmuda.datasets.classes import ClassMap
-from mmuda.engine.checkpoints import classes_of, read_checkpoint, write_checkpoint
+from mmuda.datasets.memory import remembering_data
+from mmuda.engine.checkpoints import classes_of, read_checkpoint
 from mmuda.engine.config_io import plain
-from mmuda.engine.console import ProgressHook, closing_table, say
-from mmuda.engine.export import detector_config, export_detector
-from mmuda.engine.hooks import IsolatedValidationHook, ShareBuffersHook
-from mmuda.engine.plan import SOURCE, model_of_stage, stage_configs, stage_entries
+from mmuda.engine.console import closing_table, say
+from mmuda.engine.export import export_detector
+from mmuda.engine.failures import explaining_shortages
+from mmuda.engine.plan import SOURCE, is_auxiliary, model_of_stage, stage_entries
 from mmuda.engine.preflight import check_stage
+from mmuda.engine.resume_points import handling_signals, stop_now
 from mmuda.engine.run_data import apply_classes, open_run_data
 from mmuda.engine.run_folder import (
-    FINAL_FILE,
     POINTER_FILE,
     RESULT_FILE,
     SUMMARY_FORMAT,
@@ -29,14 +30,17 @@ from mmuda.engine.run_folder import (
     latest_checkpoint,
     read_result,
 )
-from mmuda.engine.seeds import derive_seed
+from mmuda.engine.selection import choose, describe_choice
+from mmuda.engine.stage_chain import chained_stages
+from mmuda.engine.stage_run import run_stage
 from mmuda.engine.stage_runner import StageRunner
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError
-from mmuda.evaluation import ap50_of
 from mmuda.files import write_json
+from mmuda.models.fast.allocator import keep_freed_memory
 
 Summary = dict[str, Any]
+_SUMMARISED = ("name", "iters", "seconds", "target_ap50")
 
 
 @RUNNERS.register_module()
@@ -52,6 +56,7 @@ class StagedRunner:
         self.folder = RunFolder(Path(self.cfg["work_dir"]))
         dist_cfg = self.cfg.get("env_cfg", {}).get("dist_cfg", {})
         join_process_group(self.cfg.get("launcher", "none"), dist_cfg)
+        keep_freed_memory()
         MMLogger.get_instance(f"setup_{uuid4().hex}", log_level="ERROR")
         init_default_scope(self.cfg.setdefault("default_scope", "mmdet"))
 
@@ -59,28 +64,23 @@ class StagedRunner:
     def from_cfg(cls, cfg: Any) -> "StagedRunner":
         return cls(cfg)
 
+    @remembering_data()
     def train(self) -> Summary:
-        stages, class_map = self._prepare()
-        summary = read_result(self.folder.summary)
-        if summary is None:
-            results = [self._run_stage(stages, index) for index in range(len(stages))]
-            summary = dict(
-                format=SUMMARY_FORMAT,
-                method=self.cfg.get("method", SOURCE),
-                classes=class_map.names,
-                seed=self.cfg["randomness"]["seed"],
-                selected=results[-1]["name"],
-                stages=results,
-            )
-            if is_main_process():
-                last = read_checkpoint(Path(stages[-1]["work_dir"], FINAL_FILE))
-                export_detector(last, self.folder.path)
-                write_json(self.folder.summary, summary)
-            barrier()
+        with (
+            handling_signals(stop_now),
+            explaining_shortages(self.folder.path),
+            ExitStack() as held,
+        ):
+            stages, class_map = self._prepare(held)
+            summary = read_result(self.folder.summary)
+            wait_for_all()
+            summary = summary or self._run(stages, class_map)
         say(f"\n{closing_table(summary['stages'])}\n")
         if summary["stages"][-1]["target_ap50"] is not None:
             say("AP50 is each stage's last checkpoint on the val data, which decided nothing.")
-        say(f"The detector after the stage '{summary['selected']}' is in {self.folder.path}")
+        if "guard" in summary:
+            say(describe_choice(summary["guard"]))
+        say(f"The detector from the stage '{summary['selected']}' is in {self.folder.path}")
         if imports := stages[-1]["detector"].get("custom_imports"):
             say(f"It has parts that mmdet lacks, so it imports {', '.join(imports['imports'])}.")
         return summary
@@ -104,77 +104,71 @@ class StagedRunner:
         cfg |= dict.fromkeys((*training, "val_dataloader", "val_cfg", "val_evaluator"))
         return StageRunner.from_cfg(cfg).test()
 
-    def _prepare(self) -> tuple[list[dict[str, Any]], ClassMap]:
-        """Check all that can be checked. Nothing is written until the last line."""
-        cfg = self.cfg
-        names = stage_entries(cfg)
+    def _prepare(self, held: ExitStack) -> tuple[list[dict[str, Any]], ClassMap]:
+        """Check all that can be checked. Nothing is written until the last lines."""
+        cfg, names = self.cfg, stage_entries(self.cfg)
+        # A folder that mmdet began has no config.py, and can be resumed all the same.
+        taken = names if cfg.get("resume") else [*names, POINTER_FILE]
         resuming = cfg.get("resume") and self.folder.config.exists()
-        if not resuming:
-            # A folder that mmdet began has no config.py, and can be resumed all the same.
-            self.folder.check_free(names if cfg.get("resume") else [*names, POINTER_FILE])
+        if resuming:
+            _on_main_rank(lambda: held.enter_context(self.folder.locked()))
+        else:
+            self.folder.check_free(taken)
         randomness = cfg.setdefault("randomness", {})
         if randomness.get("seed") is None:
             stored = self.folder.stored_settings().get("randomness", {}) if resuming else {}
             randomness["seed"] = stored.get("seed", int(sync_random_seed()))
         class_map = open_run_data(cfg)
         if resuming:
-            self.folder.check_same_settings(cfg)
+            self.cfg = cfg = self.folder.settings_to_resume(cfg)
 
-        stages = stage_configs(cfg)
-        for index, stage in enumerate(stages):
-            self._chain(stage, stages[index - 1] if index else None)
-            stage["detector"] = detector_config(cfg | {"model": stage["model"]}, class_map.groups)
-            started = resuming and Path(stage["work_dir"], RESULT_FILE).exists()
-            check_stage(stage, class_map.names, first=index == 0 and not started)
-        barrier()
-        if is_main_process() and not resuming:
+        stages = chained_stages(cfg, class_map)
+        first = next(stage for stage in stages if not is_auxiliary(stage))
+        for stage in stages:
+            finished = resuming and Path(stage["work_dir"], RESULT_FILE).exists()
+            begins = stage is first or is_auxiliary(stage)
+            check_stage(stage, class_map.names, first=begins and not finished)
+
+        def claim() -> None:
+            held.enter_context(self.folder.locked())
+            self.folder.check_free(taken)  # Another run may have begun since.
             self.folder.store_settings(cfg)
+
+        if not resuming:
+            _on_main_rank(claim)
         return stages, class_map
 
-    def _chain(self, stage: dict[str, Any], before: dict[str, Any] | None) -> None:
-        name = stage["stage"]
-        # A plain mmdet config keeps mmdet's layout, with no subfolder.
-        stage["work_dir"] = str(self.folder.path / (name if self.cfg.get("stages") else ""))
-        stage["quiet"] = self.quiet
-        if name != SOURCE:
-            stage["randomness"]["seed"] = derive_seed(stage["randomness"]["seed"], name)
-        if before:
-            stage["load_from"] = str(Path(before["work_dir"], FINAL_FILE))
-        if stage.get("load_from"):
-            without_pretrained(stage["model"])
-
-    def _run_stage(self, stages: list[dict[str, Any]], index: int) -> dict[str, Any]:
-        stage = stages[index]
-        name, folder = stage["stage"], Path(stage["work_dir"])
-        if finished := read_result(folder / RESULT_FILE):
-            return finished
-        cut = self._resume_point(name, folder)
-        start = time.monotonic()
-        runner = StageRunner.from_cfg(
-            stage | dict(resume=cut is not None, load_from=cut or stage.get("load_from"))
+    def _run(self, stages: list[dict[str, Any]], class_map: ClassMap) -> Summary:
+        results: dict[str, dict[str, Any]] = {}
+        for index, stage in enumerate(stages):
+            name, folder = stage["stage"], Path(stage["work_dir"])
+            if stage.get("guard") and (choice := choose(stages, results)).after_collapse:
+                stage["load_from"] = choice.checkpoint
+            bar = f"{index + 1}/{len(stages)} {name}" if self.quiet else None
+            results[name] = read_result(folder / RESULT_FILE) or run_stage(
+                stage, stages[index + 1 :], self._resume_point(name, folder), bar
+            )
+        choice = choose(stages, results)
+        summary = dict(
+            format=SUMMARY_FORMAT,
+            method=self.cfg.get("method", SOURCE),
+            classes=class_map.names,
+            seed=self.cfg["randomness"]["seed"],
+            selected=choice.stage,
+            stages=[{key: result[key] for key in _SUMMARISED} for result in results.values()],
         )
-        runner.register_hook(ShareBuffersHook())
-        runner.register_hook(validation := IsolatedValidationHook())
-        if self.quiet:
-            later = sum(later["train_cfg"].get("max_iters", 0) for later in stages[index + 1 :])
-            runner.register_hook(ProgressHook(f"{index + 1}/{len(stages)} {name}", later))
-        runner.train()
-        if runner.val_loop is not None and not validation.metrics:  # cut after its last update
-            runner.val_loop.run()
+        if choice.guard:
+            summary["guard"] = choice.guard
 
-        ap50 = ap50_of(validation.metrics)
-        seconds = round(time.monotonic() - start, 1)
-        result = dict(name=name, iters=runner.iter, seconds=seconds, target_ap50=ap50)
-        final = runner.snapshot(resumable=False)
-        if is_main_process():
-            write_checkpoint(folder / FINAL_FILE, final)
-            write_json(folder / RESULT_FILE, result)
-        barrier()
-        if ap50 is not None:
-            say(f"target AP50 after {name}: {ap50:.1f}")
-        del runner, final
-        gc.collect()  # A runner and its loops refer to each other, and hold the model.
-        return result
+        def finish() -> None:
+            checkpoint = read_checkpoint(choice.checkpoint)
+            if choice.stage not in results:  # The run began from a detector trained elsewhere.
+                checkpoint["meta"]["detector"] = stages[-1]["detector"]
+            export_detector(checkpoint, self.folder.path)
+            write_json(self.folder.summary, summary)
+
+        _on_main_rank(finish)
+        return summary
 
     def _resume_point(self, name: str, folder: Path) -> str | None:
         resume = self.cfg.get("resume")
@@ -182,3 +176,18 @@ class StagedRunner:
             return resume
         latest = latest_checkpoint(folder) if resume else None
         return str(latest) if latest else None
+
+
+def _on_main_rank(work: Callable[[], object]) -> None:
+    """The other ranks wait, however long it takes, and share its refusal."""
+    wait_for_all()
+    refusal: list[UserError | None] = [None]
+    if is_main_process():
+        try:
+            work()
+        except UserError as error:
+            refusal[0] = error
+    wait_for_all()
+    broadcast_object_list(refusal)
+    if refusal[0]:
+        raise refusal[0]

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -50,14 +50,21 @@ class Adapter(BaseModel):
         state = self.state_dict()
         return {key: value for key, value in state.items() if not key.startswith("detector.")}
 
-    @contextmanager
-    def reusing(self, features: Sequence[Tensor]) -> Iterator[None]:
-        """Let the detector's own `loss` run on features that are already computed."""
-        self.detector.extract_feat = lambda _pixels: features
-        try:
-            yield
-        finally:
-            del self.detector.extract_feat
+    def use_average(self, average: nn.Module) -> None:
+        """Called with the running average of the detector, if the stage keeps one."""
+
+    def reusing(self, features: Sequence[Tensor]) -> AbstractContextManager[None]:
+        return reusing(self.detector, features)
+
+
+@contextmanager
+def reusing(detector: Any, features: Sequence[Tensor]) -> Iterator[None]:
+    """Let a detector's own `loss` or `predict` run on features that are already computed."""
+    detector.extract_feat = lambda _pixels: features
+    try:
+        yield
+    finally:
+        del detector.extract_feat
 
 
 class TwoBackboneAdapter(Adapter):

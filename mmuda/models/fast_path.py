@@ -9,10 +9,16 @@ from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmengine.utils import apply_to
 from torch import Tensor, nn
 
-from mmuda.models.roi_extractor import GatherRoIExtractor
+from mmuda.models.fast.folded_norm import fold_norms
+from mmuda.models.fast.linear import ConvolvedLinear
+from mmuda.models.fast.roi_extractor import GatherRoIExtractor
+from mmuda.models.fast.sparse_rpn import SparseRPNHead
 
 
-def speed_up(model: nn.Module) -> None:
+def speed_up(model: nn.Module, *, fold: bool = True) -> None:
+    """`fold` must be off where mmengine's `efficient_conv_bn_eval` will fold BN layers itself."""
+    if fold:
+        fold_norms(model)
     module: Any
     for module in model.modules():
         if isinstance(module, nn.Conv2d):
@@ -20,7 +26,11 @@ def speed_up(model: nn.Module) -> None:
             module.to(memory_format=torch.channels_last)
         elif type(module) is SingleRoIExtractor and _averages(module.roi_layers[0]):
             module.__class__ = GatherRoIExtractor
-        elif isinstance(module, BaseDenseHead | BBoxHead):
+        elif type(module) is nn.Linear:
+            module.__class__ = ConvolvedLinear
+        elif SparseRPNHead.fits(module):
+            module.__class__ = SparseRPNHead
+        if isinstance(module, BaseDenseHead | BBoxHead):
             module.register_forward_hook(_outputs_in_float32)
 
 

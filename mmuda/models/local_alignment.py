@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from mmuda.errors import UserError
 from mmuda.models.adapter import DomainBatch, Images, Losses, TwoBackboneAdapter
+from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.models.global_alignment import Features
 from mmuda.models.gradient_reversal import GradientReversal
-from mmuda.models.roi_extractor import GatherRoIExtractor
 
 
 @MODELS.register_module()

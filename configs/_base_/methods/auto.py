@@ -1,0 +1,20 @@
+_base_ = "labeller.py"
+
+method = "auto"
+stages = dict(
+    self_training=dict(
+        model_labels=dict(threshold=0.5),
+        adapter=dict(
+            type="SelfTraining", threshold=None, source_view=dict(erased=1), target_view=dict()
+        ),
+        train_dataloader=dict(batch_size=2),
+        train_cfg=dict(type="JointLoop", max_iters=800),
+        optim_wrapper=dict(joint=dict(like_source=0.7)),
+        param_scheduler=[
+            dict(type="LinearLR", start_factor=0.02, by_epoch=False, begin=0, end=30),
+            dict(type="CosineAnnealingLR", eta_min_ratio=0.1, by_epoch=False),
+        ],
+        custom_hooks=[dict(type="DetectorEMAHook", momentum=0.01)],
+        auto_scale_lr=dict(base_batch_size=2),
+    )
+)

@@ -1,0 +1,12 @@
+# The fair baseline: self-training's augmentation and averaging, without the target.
+_base_ = "source.py"
+
+method = "strong-source"
+stages = dict(
+    source=dict(
+        added_hooks=[
+            dict(type="StrongViewHook", erased=1),
+            dict(type="DetectorEMAHook", momentum=0.01),
+        ]
+    )
+)

@@ -1,0 +1,54 @@
+"""Strong augmentation that moves no pixel, so that an image's boxes hold for every view of it."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+_GREY = np.array([0.114, 0.587, 0.299], np.float32)  # of B, G and R
+
+
+@dataclass(frozen=True)
+class StrongView:
+    """Colour jitter, grey and blur; then up to `erased` boxes of noise, and black blocks of
+    `block` pixels over a `masked` share of the image. Draws from numpy's global generator."""
+
+    jitter: float = 0.4
+    erased: int = 0
+    masked: float = 0.0
+    block: int = 32
+
+    def __call__(self, image: Tensor) -> Tensor:
+        """(3, H, W) in BGR from 0 to 255, as mmdet's pipelines pack it."""
+        pixels = image.permute(1, 2, 0).contiguous().numpy().astype(np.float32)
+        pixels = self._recolour(pixels)
+        if np.random.rand() < 0.5:
+            pixels = cv2.GaussianBlur(pixels, (0, 0), np.random.uniform(0.1, 2.0))
+        for _ in range(self.erased):
+            if np.random.rand() < 0.5:
+                _erase(pixels)
+        height, width = pixels.shape[:2]
+        hidden = np.random.rand(-(-height // self.block), -(-width // self.block)) < self.masked
+        pixels[hidden.repeat(self.block, 0).repeat(self.block, 1)[:height, :width]] = 0
+        return torch.from_numpy(pixels).permute(2, 0, 1).to(image.dtype)
+
+    def _recolour(self, pixels: np.ndarray) -> np.ndarray:
+        spread = self.jitter * (np.random.rand() < 0.8)
+        contrast, brightness, saturation = 1 + spread * np.random.uniform(-1, 1, 3)
+        saturation *= np.random.rand() >= 0.2
+        mixing = saturation * np.eye(3) + (1 - saturation) * _GREY
+        offset = np.full((3, 1), (1 - contrast) * np.mean(cv2.mean(pixels)[:3]))
+        return cv2.transform(pixels, brightness * np.hstack([contrast * mixing, offset])).clip(
+            0, 255
+        )
+
+
+def _erase(pixels: np.ndarray) -> None:
+    height, width = pixels.shape[:2]
+    area, aspect = np.random.uniform(0.02, 0.2) * height * width, math.exp(np.random.uniform(-2, 2))
+    tall, wide = min(int((area * aspect) ** 0.5), height), min(int((area / aspect) ** 0.5), width)
+    top, left = np.random.randint(height - tall + 1), np.random.randint(width - wide + 1)
+    pixels[top : top + tall, left : left + wide] = np.random.randint(256, size=(tall, wide, 3))

@@ -1,0 +1,109 @@
+"""Watch adaptation without target labels, and keep the checkpoint that looks best."""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import bbox_flip
+from mmengine.dist import all_gather_object, is_main_process
+from mmengine.hooks import EMAHook, Hook
+from mmengine.registry import DATASETS
+
+from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
+from mmuda.engine.config_io import plain
+from mmuda.engine.console import say
+from mmuda.evaluation.label_free import rate
+from mmuda.files import write_json
+from mmuda.models.fast.folded_norm import fixed_weights
+
+BEST_FILE = "best.pth"
+UNADAPTED_FILE = "guard_unadapted.json"
+
+
+class GuardHook(Hook):
+    """Rates what the stage would hand on `checks` times, on a fixed sample of `images`.
+
+    It stops a stage that has collapsed, and keeps the stage's best checkpoint with its rating.
+    """
+
+    priority = "BELOW_NORMAL"  # After the average's update, and before any checkpoint.
+
+    def __init__(self, dataset: dict[str, Any], run: Path, images: int, checks: int) -> None:
+        self.dataset = DATASETS.build(plain(dataset))
+        everything = range(len(self.dataset))
+        self.sample = random.Random(0).sample(everything, min(images, len(everything)))
+        self.unadapted_file, self.checks = run / UNADAPTED_FILE, checks
+        self.ratings: list[dict[str, Any]] = []
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: Checkpoint) -> None:
+        if runner._resume:
+            self.ratings = checkpoint["meta"].get("ratings", [])
+            runner.train_loop.stop_training = any(entry["verdict"] for entry in self.ratings)
+
+    def before_save_checkpoint(self, runner: Any, checkpoint: Checkpoint) -> None:
+        checkpoint["meta"]["ratings"] = plain(self.ratings)
+
+    def before_train(self, runner: Any) -> None:
+        known = all(all_gather_object(self.unadapted_file.exists()))
+        self.unadapted = (
+            json.loads(self.unadapted_file.read_bytes()) if known else self._look(runner)
+        )
+        if is_main_process() and not known:
+            write_json(self.unadapted_file, self.unadapted)
+
+    def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
+        done, length = runner.iter + 1, runner.max_iters
+        due = done * self.checks // length > runner.iter * self.checks // length
+        if not due or runner.train_loop.stop_training:
+            return
+        classes = runner.train_dataloader.dataset.metainfo["classes"]
+        value, collapse = rate(self._look(runner), self.unadapted, classes)
+        best = best_of(self.ratings)
+        entry = dict(stage=runner.cfg.stage, iter=done, rating=value, verdict=collapse)
+        self.ratings.append(entry)
+        runner.message_hub.update_scalar("train/guard_rating", value)
+        if collapse:
+            runner.give_up(collapse)
+        elif best is not best_of(self.ratings) and is_main_process():
+            snapshot = runner.snapshot(resumable=False, meta=dict(iter=done))
+            write_checkpoint(Path(runner.work_dir, BEST_FILE), snapshot)
+
+    def stop(self, runner: Any, reason: str) -> None:
+        if not (self.ratings and self.ratings[-1]["verdict"]):
+            entry = dict(stage=runner.cfg.stage, iter=runner.iter + 1, rating=None, verdict=reason)
+            self.ratings.append(entry)
+        runner.train_loop.stop_training = True
+        say(f"\nThe guard stopped '{runner.cfg.stage}' at iteration {runner.iter + 1}: {reason}.")
+
+    def _look(self, runner: Any) -> list[Any]:
+        """Each image's detections, as it is and mirrored, as rows of box, score and class."""
+        averages = [hook.ema_model.module for hook in runner.hooks if isinstance(hook, EMAHook)]
+        runner.model.eval()  # The loop sets training mode again.
+        detector = averages[0].eval() if averages else runner.detector
+        with fixed_weights(detector), runner.wrappers[0].optim_context(detector):
+            mine = self.sample[runner.rank :: runner.world_size]
+            found = {index: _both_ways(detector, self.dataset[index]) for index in mine}
+        found = {index: views for part in all_gather_object(found) for index, views in part.items()}
+        return [found[index] for index in self.sample]
+
+
+def best_of(ratings: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The highest rating of a checkpoint that had not collapsed; of equals, the latest."""
+    sound = [entry for entry in ratings if not entry["verdict"]]
+    return max(reversed(sound), key=lambda entry: entry["rating"], default=None)
+
+
+def _both_ways(detector: Any, image: dict[str, Any]) -> list[list[list[float]]]:
+    pixels, meta = image["inputs"], image["data_samples"].metainfo
+    samples = [DetDataSample(metainfo=meta) for _ in range(2)]
+    batch = detector.data_preprocessor(dict(inputs=[pixels, pixels.flip(2)], data_samples=samples))
+    found = detector.predict(batch["inputs"], batch["data_samples"], rescale=False)
+    plain_view, mirrored = (sample.pred_instances for sample in found)
+    mirrored.bboxes = bbox_flip(mirrored.bboxes, pixels.shape[1:])
+    return [
+        torch.column_stack([view.bboxes, view.scores, view.labels]).nan_to_num().tolist()
+        for view in (plain_view, mirrored)
+    ]

@@ -1,0 +1,55 @@
+"""Which of a run's checkpoints is exported."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmuda.engine.guard import BEST_FILE, best_of
+from mmuda.engine.plan import SOURCE, is_auxiliary
+from mmuda.engine.run_folder import FINAL_FILE
+
+
+class Choice(NamedTuple):
+    stage: str
+    checkpoint: str
+    guard: dict[str, Any] | None = None  # Its account, for summary.json.
+    after_collapse: bool = False
+
+
+def choose(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]]) -> Choice:
+    """Among the stages that have `results`. Their scores on val are only passed on."""
+    own = {stage["stage"]: stage for stage in stages if not is_auxiliary(stage)}
+    finished = [name for name in own if name in results]
+    guarded = [stage for stage in own.values() if stage["guard"]]
+    if not guarded:
+        return Choice(finished[-1], str(Path(own[finished[-1]]["work_dir"], FINAL_FILE)))
+
+    ratings = [entry for name in finished for entry in results[name].get("ratings", ())]
+    best = best_of(ratings)
+    if best and best["rating"] > 0:
+        name, iteration = best["stage"], best["iter"]
+        path, ap50 = Path(own[name]["work_dir"], BEST_FILE), results[name]["best_target_ap50"]
+        reason = (
+            f"Of {len(ratings)} checkpoints it rated highest on unlabelled target images, "
+            f"{best['rating']:.1f} above the unadapted detector."
+        )
+    else:
+        name = next((name for name in finished if not own[name]["guard"]), SOURCE)
+        unadapted = results.get(name, {})
+        path, iteration = guarded[0]["load_from"], unadapted.get("iters", 0)
+        ap50 = unadapted.get("target_ap50")
+        reason = "No adapted checkpoint rated above the unadapted detector."
+    stops = [
+        f"'{entry['stage']}' was stopped at iteration {entry['iter']}: {entry['verdict']}."
+        for entry in ratings
+        if entry["verdict"]
+    ]
+    account = dict(stage=name, iter=iteration, target_ap50=ap50, reason=" ".join([reason, *stops]))
+    collapsed = bool(ratings and ratings[-1]["verdict"])
+    return Choice(name, str(path), account | {"ratings": ratings}, collapsed)
+
+
+def describe_choice(account: dict[str, Any]) -> str:
+    ap50 = account["target_ap50"]
+    score = "" if ap50 is None else f" On the val data, it scores {ap50:.1f}."
+    where = f"iteration {account['iter']} of '{account['stage']}'"
+    return f"The guard chose {where}. {account['reason']}{score}"

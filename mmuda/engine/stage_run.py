@@ -1,0 +1,109 @@
+"""Run one stage to its end, and leave its final.pth and result.json."""
+
+import gc
+import time
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import is_main_process
+
+from mmuda.compat.distributed import wait_for_all
+from mmuda.engine.checkpoints import read_checkpoint, write_checkpoint
+from mmuda.engine.console import ProgressHook, say
+from mmuda.engine.guard import BEST_FILE, GuardHook, best_of
+from mmuda.engine.hooks import KeepMetricsHook, ShareBuffersHook
+from mmuda.engine.labelling import write_labels
+from mmuda.engine.non_finite import NonFiniteHook
+from mmuda.engine.plan import batches_per_update, is_auxiliary
+from mmuda.engine.resume_points import ResumePointHook, handling_signals, remove_resume_points
+from mmuda.engine.run_folder import FINAL_FILE, RESULT_FILE
+from mmuda.engine.stage_runner import StageRunner
+from mmuda.evaluation import ap50_of
+from mmuda.files import write_json
+
+
+def run_stage(
+    stage: dict[str, Any], later: list[dict[str, Any]], cut: str | None, bar: str | None
+) -> dict[str, Any]:
+    """`cut` is the checkpoint to continue from, and `bar` the title of a progress bar."""
+    name, folder, start = stage["stage"], Path(stage["work_dir"]), time.monotonic()
+    runner = StageRunner.from_cfg(
+        stage
+        | dict(resume=cut is not None, load_from=cut or stage.get("load_from"), quiet=bool(bar))
+    )
+    validation, resume_points = KeepMetricsHook(), ResumePointHook()
+    for hook in (ShareBuffersHook(), NonFiniteHook(), validation, resume_points):
+        runner.register_hook(hook)
+    if stage.get("guard"):
+        runner.guard = GuardHook(run=folder.parent, **stage["guard"])
+        runner.register_hook(runner.guard)
+    if bar and stage["train_cfg"].get("max_iters") != 0:
+        later_iters = sum(each["train_cfg"].get("max_iters", 0) for each in later)
+        runner.register_hook(ProgressHook(bar, later_iters))
+    try:
+        with handling_signals(resume_points.stop_soon):
+            runner.train()
+    finally:
+        for stream in runner.streams.values():
+            stream.close()
+    resume_points.stop_if_signalled(runner)
+
+    if is_auxiliary(stage):
+        resume_points.save(runner, runner.iter)
+        write_labels(runner, limit=sum(_draws(each, runner.world_size) for each in later))
+    if runner.val_loop is not None and validation.iteration != runner.iter:
+        runner.val_loop.run()
+    result = dict(
+        name=name, iters=runner.iter, seconds=0.0, target_ap50=ap50_of(validation.metrics)
+    )
+    result["metrics"] = {k: float(v) for k, v in validation.metrics.items() if isinstance(v, float)}
+    final = runner.snapshot(resumable=False)
+    if runner.guard:
+        result["ratings"] = runner.guard.ratings
+        result["best_target_ap50"] = _score_best(runner, validation)
+    result["seconds"] = round(time.monotonic() - start + runner.earlier_seconds, 1)
+    if is_main_process():
+        write_checkpoint(folder / FINAL_FILE, final)
+        write_json(folder / RESULT_FILE, result)
+    remove_resume_points(folder)
+    wait_for_all()
+
+    if "target" in runner.streams and not is_auxiliary(stage):
+        say(
+            _describe_target_use(
+                runner, "labelled target" if stage.get("model_labels") else "target"
+            )
+        )
+    if result["target_ap50"] is not None:
+        say(f"target AP50 after {name}: {result['target_ap50']:.1f}")
+    del runner, final
+    gc.collect()  # A runner and its loops refer to each other, and hold the model.
+    return result
+
+
+def _score_best(runner: StageRunner, validation: KeepMetricsHook) -> float | None:
+    """The val score of the guard's favourite, to report once the choice is made."""
+    best = best_of(runner.guard.ratings) if runner.guard else None
+    if best is None or runner.val_loop is None:
+        return None
+    if best["iter"] != runner.iter:
+        wait_for_all()
+        runner.adopt(read_checkpoint(Path(runner.work_dir, BEST_FILE))["state_dict"])
+        runner.val_loop.run()
+    return ap50_of(validation.metrics)
+
+
+def _draws(stage: dict[str, Any], ranks: int) -> int:
+    """How many labelled images a stage will draw. More would be labelled in vain."""
+    if not stage.get("model_labels"):
+        return 0
+    batch = stage["target_dataloader"].get("batch_size", 1) * ranks * batches_per_update(stage)
+    return stage["train_cfg"]["max_iters"] * batch
+
+
+def _describe_target_use(runner: StageRunner, kind: str) -> str:
+    stream = runner.streams["target"]
+    draws = stream.drawn * runner.world_size * runner.cfg.target_dataloader.get("batch_size", 1)
+    size = len(stream.dataset)
+    times = f", {draws / size:.1f} times each" if draws > size else ""
+    return f"{runner.cfg.stage} saw {min(draws, size)} of {size} {kind} images{times}"

@@ -1,0 +1,123 @@
+"""A student learns from boxes that a teacher, or a labeller, finds in the target's images."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from mmdet.models import BaseDetector
+from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import get_box_tensor
+from mmengine.registry import MODELS
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+from torchvision.ops import box_iou
+
+from mmuda.datasets.strong_views import StrongView
+from mmuda.errors import UserError
+from mmuda.models.adapter import Adapter, Losses, reusing
+from mmuda.models.distillation import can_distil, distillation_losses
+
+_SAME_OBJECT_IOU = 0.5
+
+
+class _Lesson(NamedTuple):
+    """Both domains' strong views in one batch, the source's first."""
+
+    pixels: Tensor
+    samples: list[DetDataSample]
+    sources: int
+    teacher_maps: Sequence[Tensor]
+
+
+@MODELS.register_module()
+class SelfTraining(Adapter):
+    """The teacher is the stage's `DetectorEMAHook` average, and sees the target unaugmented.
+
+    Its boxes that score over `threshold` join any that the target's data set has; with None, the
+    teacher isn't asked. With `soft`, a two-stage student follows the teacher's outputs instead,
+    and those boxes only steer the sampling; other detectors always learn from boxes.
+    """
+
+    def __init__(
+        self,
+        detector: BaseDetector,
+        threshold: float | None,
+        source_view: Mapping[str, Any],
+        target_view: Mapping[str, Any],
+        soft: bool = False,
+    ) -> None:
+        super().__init__(detector)
+        if getattr(detector, "with_mask", False):
+            raise UserError("Self-training learns from boxes alone. Remove the mask head.")
+        self.threshold = threshold
+        self.views = StrongView(**source_view), StrongView(**target_view)
+        self.soft = soft and threshold is not None and can_distil(detector)
+        self._teacher: list[Any] = []  # In a list, so that it is neither trained nor saved twice.
+
+    def optimized_parts(self) -> dict[str, nn.Module]:
+        return {"joint": self.detector}
+
+    def use_average(self, average: nn.Module) -> None:
+        self._teacher = [average]
+
+    def prepare(self, source: dict[str, Any], target: dict[str, Any]) -> Any:
+        teacher_maps = () if self.threshold is None else self._label(target)
+        inputs = [
+            view(image)
+            for view, batch in zip(self.views, (source, target), strict=True)
+            for image in batch["inputs"]
+        ]
+        samples = [*source["data_samples"], *target["data_samples"]]
+        batch = self.data_preprocessor(dict(inputs=inputs, data_samples=samples), True)
+        return _Lesson(batch["inputs"], batch["data_samples"], len(source["inputs"]), teacher_maps)
+
+    def losses(self, lesson: _Lesson) -> Losses:
+        pixels, samples, sources, teacher_maps = lesson
+        boxes = [len(sample.gt_instances) for sample in samples[sources:]]
+        count = {"target_boxes": torch.tensor(boxes).float()}
+        if not self.soft:
+            return self.detector.loss(pixels, samples) | count
+        maps = self.detector.extract_feat(pixels)
+        with self.reusing([level[:sources] for level in maps]):
+            losses = self.detector.loss(pixels[:sources], samples[:sources])
+        # The teacher's maps must line up with the student's, which the source's may have padded.
+        taught = [_fit(level, own) for level, own in zip(teacher_maps, maps, strict=True)]
+        target = [level[sources:] for level in maps]
+        soft = distillation_losses(self.detector, target, self.teacher, taught, samples[sources:])
+        return losses | soft | count
+
+    @property
+    def teacher(self) -> Any:
+        if not self._teacher:
+            raise UserError("A teacher is an average: add DetectorEMAHook to the stage's hooks.")
+        return self._teacher[0].eval()
+
+    @torch.no_grad()
+    def _label(self, target: dict[str, Any]) -> Sequence[Tensor]:
+        """Add the teacher's boxes to the target's samples, and return its feature maps."""
+        samples = target["data_samples"]
+        blank = [DetDataSample(metainfo=sample.metainfo) for sample in samples]
+        weak = self.data_preprocessor(dict(inputs=target["inputs"], data_samples=blank), False)
+        maps = self.teacher.extract_feat(weak["inputs"])
+        with reusing(self.teacher, maps):
+            found = self.teacher.predict(weak["inputs"], weak["data_samples"], rescale=False)
+        for sample, result in zip(samples, found, strict=True):
+            confident = result.pred_instances[result.pred_instances.scores > self.threshold]
+            sample.gt_instances = _joined(sample.gt_instances, confident.cpu())
+        return maps
+
+
+def _joined(given: InstanceData, found: InstanceData) -> InstanceData:
+    boxes = get_box_tensor(given.bboxes)
+    has_area = (found.bboxes[:, 2:] - found.bboxes[:, :2] > 1).all(1)
+    new = has_area & (box_iou(found.bboxes, boxes) < _SAME_OBJECT_IOU).all(1)
+    return InstanceData(
+        bboxes=torch.cat([boxes, found.bboxes[new].float()]),
+        labels=torch.cat([given.labels, found.labels[new]]),
+    )
+
+
+def _fit(level: Tensor, like: Tensor) -> Tensor:
+    return nn.functional.pad(
+        level, (0, like.shape[3] - level.shape[3], 0, like.shape[2] - level.shape[2])
+    )
