@@ -8,23 +8,27 @@ from typing import Any
 import torch
 from mmengine.config import Config
 
+from mmuda.apis.detector_choice import IMAGE_SIZE, DetectorChoice
 from mmuda.apis.runs import Options, StrPath, apply_options, use_amp
-from mmuda.choices import DEFAULT_METHOD, DETECTORS, METHODS
-from mmuda.datasets.classes import ClassMap
+from mmuda.apis.stock_configs import PRESET_ITERS
+from mmuda.choices import DEFAULT_METHOD, METHODS
+from mmuda.datasets.memory import remembering_data
 from mmuda.engine import StagedRunner
 from mmuda.engine.config_io import override, plain, read_config
+from mmuda.engine.console import say
 from mmuda.engine.schedule import scale_schedules
 from mmuda.errors import UserError, some_of
 from mmuda.models.fast_path import has_fast_bfloat16
 
 
+@remembering_data()
 def adapt(
     source: StrPath,
     target: StrPath,
     out: StrPath,
     *,
     method: str = DEFAULT_METHOD,
-    detector: str | None = None,
+    detector: StrPath | None = None,
     weights: StrPath | None = None,
     val: StrPath | None = None,
     classes: Sequence[str] | None = None,
@@ -36,8 +40,8 @@ def adapt(
 ) -> dict[str, Any]:
     """Train on the labelled `source`, adapt to the images in `target`, and export into `out`.
 
-    `detector` is a preset's name, or a config that inherits one. `val` is only reported on.
-    Returns the content of summary.json.
+    `detector` is a preset's name or any mmdet config. `weights`, a trained checkpoint, replaces
+    the source stage. `val` is only reported on. Returns the content of summary.json.
     """
     if method not in METHODS:
         raise UserError(f"There is no method '{method}'. Choose among {some_of(METHODS, 30)}.")
@@ -45,33 +49,41 @@ def adapt(
         raise UserError(f"--seed {seed} is out of range. Give a number from 0 to {2**31 - 1}.")
     if select not in ("guard", "last"):
         raise UserError(f"There is no --select '{select}'. Choose guard or last.")
+    if iters is not None and iters < 1:
+        raise UserError(f"--iters {iters} would train nothing. Give at least 1.")
 
-    detector = detector or ("r50" if torch.cuda.is_available() else "tiny")
-    preset = read_config(DETECTORS.get(detector, detector))
-    settings = plain(preset) | plain(read_config(METHODS[method]))
+    choice = DetectorChoice(detector, weights, os.path.abspath(source), classes)
+    settings = choice.settings | plain(read_config(METHODS[method]))
+    _drop_stages_that_need_an_rpn(settings, choice.notes)
     if iters is not None:
-        if iters < 1:
-            raise UserError(f"--iters {iters} would train nothing. Give at least 1.")
-        scale_schedules(settings, iters / settings["train_cfg"]["max_iters"])
+        usual = settings["train_cfg"]["max_iters"] if weights is None else PRESET_ITERS
+        scale_schedules(settings, iters / usual)
+    settings["val_dataloader"] = None if val is None else choice.val_loader(os.path.abspath(val))
     cfg = Config(settings)
     data = {
-        "train_dataloader.dataset.data_root": os.path.abspath(source),
-        "train_dataloader.dataset.classes": ClassMap.parse(classes).groups if classes else None,
         "target_dataset.data_root": os.path.abspath(target),
         "randomness.seed": seed,
         "select": select,
     }
-    if weights is not None:
-        data["weights"] = os.path.abspath(weights)
-    if val is None:
-        data["val_dataloader"] = None
-    else:
-        data["val_dataloader.dataset.data_root"] = os.path.abspath(val)
     if torch.cuda.is_available():  # On a CPU, workers would take cores from the model.
         data["train_dataloader.num_workers"] = min(4, os.cpu_count() or 1)
     override(cfg, data)
     if has_fast_bfloat16():
         use_amp(cfg)
-    apply_options(cfg, cfg_options)
-    cfg.work_dir, cfg.resume = str(Path(out)), resume
+
+    options = dict(cfg_options or {})
+    image_size = options.pop(IMAGE_SIZE, None)
+    apply_options(cfg, options)
+    settings = plain(cfg)
+    choice.fit(settings, image_size, list(options))
+    cfg = Config(settings | dict(work_dir=str(Path(out)), resume=resume))
+    say("\n".join(choice.notes))
     return StagedRunner(cfg, quiet=True).train()
+
+
+def _drop_stages_that_need_an_rpn(settings: dict[str, Any], notes: list[str]) -> None:
+    for name, stage in settings["stages"].items():
+        needs_one = (stage or {}).get("adapter", {}).get("type") == "LocalAlignment"
+        if needs_one and not settings["model"].get("rpn_head"):
+            settings["stages"][name] = None
+            notes.append(f"{name}: left out, since this detector has no proposal network")

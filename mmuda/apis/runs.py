@@ -7,12 +7,14 @@ from typing import Any
 
 from mmdet.engine.hooks.utils import trigger_visualization_hook
 from mmengine.config import Config
+from mmengine.registry import init_default_scope
 
 from mmuda.engine import StagedRunner
 from mmuda.engine.checkpoints import read_checkpoint
-from mmuda.engine.config_io import override, read_config
-from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE, export_detector
-from mmuda.engine.plan import RUN_KEYS
+from mmuda.engine.config_io import override, plain, read_config
+from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE, detector_config, export_detector
+from mmuda.engine.plan import RUN_KEYS, model_of_stage
+from mmuda.engine.stored_configs import UntrustedConfig, vetted_detector, vetted_groups
 from mmuda.errors import UserError, some_of
 
 StrPath = str | Path
@@ -81,8 +83,12 @@ def test(
     return StagedRunner(cfg).test(tta=tta)
 
 
-def export(checkpoint: StrPath, out: StrPath) -> None:
-    """Write the plain detector of any stage's checkpoint into the folder `out`."""
+def export(checkpoint: StrPath, out: StrPath, *, config: StrPath | None = None) -> None:
+    """Write the plain detector of any stage's checkpoint into the folder `out`.
+
+    A checkpoint can't make us import anything. A detector with the user's own modules is taken
+    from `config`, the run's config.py.
+    """
     for taken in (Path(out, CONFIG_FILE), Path(out, WEIGHTS_FILE)):
         if taken.exists():
             raise UserError(f"{taken} already exists. Choose another --out.")
@@ -92,6 +98,21 @@ def export(checkpoint: StrPath, out: StrPath) -> None:
             f"{checkpoint} is not a checkpoint of an mmuda stage. Give one such as "
             "RUN/source/final.pth. A detector.pth, or one from mmdet, is already plain."
         )
+    described = stored["meta"]["detector"]
+    init_default_scope("mmdet")
+    try:
+        groups = vetted_groups(isinstance(described, dict) and described.get("class_groups"))
+        if config is None:
+            detector = vetted_detector(described)
+        else:
+            detector = plain(read_config(config))
+            detector["model"] = model_of_stage(detector, stored["meta"].get("stage"))
+    except UntrustedConfig as error:
+        raise UserError(
+            f"{checkpoint} can't be exported on its own word: {error}. If the run is yours, add "
+            "--config RUN/config.py."
+        ) from error
+    stored["meta"]["detector"] = detector_config(detector, groups)
     export_detector(stored, Path(out))
 
 

@@ -22,6 +22,10 @@ def cfg_path(path: str, parent: str) -> tuple[str, str | None]:
     """The file that `path` names in the config `parent`, and the registry scope of its types."""
     if path.startswith(PREFIX):
         return str(CONFIGS / path.removeprefix(PREFIX)), None
+    if path.startswith("mmdet::"):  # mmengine refuses names such as gn+ws and legacy_1.x.
+        shipped = Path(_installed_path("mmdet"), ".mim", "configs", path.removeprefix("mmdet::"))
+        if shipped.is_file():
+            return str(shipped), "mmdet"
     return _stock_cfg_path(path, parent)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from mmengine.runner import CheckpointLoader
+from mmengine.runner import checkpoint as stock_loaders
 
-from mmuda.compat.safe_load import safe_load
+from mmuda.compat.safe_load import UnreadableCheckpoint, safe_load
 from mmuda.errors import UserError
 from mmuda.files import atomic
 
@@ -20,15 +21,19 @@ def register_checkpoint_schemes() -> None:
     CheckpointLoader.register_scheme("", _load_file, force=True)
     CheckpointLoader.register_scheme(("http://", "https://"), _load_url, force=True)
     CheckpointLoader.register_scheme("hf://", _load_from_hub, force=True)
+    zoos = ("torchvision://", "modelzoo://", "open-mmlab://", "openmmlab://", "mmcls://")
+    CheckpointLoader.register_scheme(zoos, _load_from_zoo, force=True)
 
 
 def read_checkpoint(name: str | Path) -> Checkpoint:
     """A checkpoint that has `state_dict` and `meta`, also from a bare state dict."""
     stored = CheckpointLoader.load_checkpoint(str(name), "cpu", logger="silent")
-    if not isinstance(stored, Mapping):
+    state = stored.get("state_dict", stored) if isinstance(stored, Mapping) else None
+    if not isinstance(state, Mapping):
         raise UserError(f"{name} holds no state dict. Give an mmdet checkpoint.")
-    checkpoint = {"meta": {}, **stored} if "state_dict" in stored else {"meta": {}}
-    state = stored.get("state_dict", stored)
+    checkpoint = dict(stored) if "state_dict" in stored else {}
+    if not isinstance(checkpoint.get("meta"), Mapping):
+        checkpoint["meta"] = {}
     checkpoint["state_dict"] = {str(key).removeprefix("module."): state[key] for key in state}
     return checkpoint
 
@@ -39,7 +44,13 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def classes_of(checkpoint: Checkpoint) -> list[str]:
-    return list(checkpoint["meta"].get("dataset_meta", {}).get("classes", ()))
+    """As `init_detector` finds them: mmdet 2, and early 3, spell the key in capitals."""
+    meta = checkpoint["meta"]
+    described = meta["dataset_meta"] if isinstance(meta.get("dataset_meta"), Mapping) else meta
+    names = described.get("classes") or described.get("CLASSES")
+    if isinstance(names, str):  # ("car") for ("car",), which mmdet trains with
+        return [names]
+    return [str(name) for name in names] if isinstance(names, list | tuple) else []
 
 
 def _load_file(name: str, map_location: Any = None) -> Any:
@@ -47,9 +58,13 @@ def _load_file(name: str, map_location: Any = None) -> Any:
     if not path.is_file():
         raise UserError(f"There is no checkpoint file at {path}. Check the path.")
     if path.suffix == ".safetensors":
+        from safetensors import SafetensorError
         from safetensors.torch import load_file
 
-        return load_file(path)
+        try:
+            return load_file(path)
+        except SafetensorError as error:
+            raise UnreadableCheckpoint(path) from error
     return safe_load(path)
 
 
@@ -64,6 +79,29 @@ def _load_url(url: str, map_location: Any = None) -> Any:
         except OSError as error:
             raise _unreachable(url, error) from error
     return _load_file(str(path))
+
+
+def _load_from_zoo(name: str, map_location: Any = None) -> Any:
+    """mmengine's tables of model names, and its cache, with our reader."""
+    zoo, _, model = name.partition("://")
+    if zoo in ("torchvision", "modelzoo"):
+        urls = stock_loaders.get_torchvision_models()
+    elif zoo == "mmcls":
+        urls = stock_loaders.get_mmcls_models()
+    else:
+        urls = stock_loaders.get_external_models()
+        model = stock_loaders.get_deprecated_model_names().get(model, model)
+    if model not in urls:
+        raise UserError(f"There is no model {name}. Check the name, or give a file or a URL.")
+    place = urls[model]
+    cached = Path(torch.hub.get_dir(), "checkpoints", Path(place).name)
+    if cached.is_file():
+        stored = _load_file(str(cached))
+    elif place.startswith(("http://", "https://")):
+        stored = _load_url(place)
+    else:
+        stored = _load_file(str(Path(stock_loaders._get_mmengine_home(), place)))
+    return stock_loaders._process_mmcls_checkpoint(stored) if zoo == "mmcls" else stored
 
 
 def _load_from_hub(name: str, map_location: Any = None) -> Any:

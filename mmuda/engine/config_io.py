@@ -4,11 +4,11 @@ import keyword
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 from mmengine.config import Config
-from mmengine.config.utils import ConfigParsingError
 
 from mmuda.compat.config_paths import cfg_path
 from mmuda.errors import UserError
@@ -21,14 +21,14 @@ def read_config(path: str | Path) -> Config:
     """Read a file, or a shipped config named as `mmuda::…` or `mmdet::…`."""
     try:
         return Config.fromfile(cfg_path(str(path), "")[0])
-    except (OSError, SyntaxError, KeyError, ValueError, ImportError, ConfigParsingError) as error:
+    except Exception as error:  # A config is a program: it can raise anything.
         raise UserError(f"The config {path} can't be read: {error}") from error
 
 
 def override(cfg: Config, options: Mapping[str, Any]) -> None:
     """Apply `--cfg-options`."""
     try:
-        cfg.merge_from_dict(dict(options))
+        cfg.merge_from_dict(plain(options))
     except (KeyError, TypeError) as error:
         raise UserError(f"--cfg-options don't fit the config: {error}") from error
 
@@ -43,6 +43,11 @@ def walk(node: Any) -> Iterator[dict[str, Any]]:
             yield from walk(child)
 
 
+def short_type(node: Mapping[str, Any]) -> str:
+    """`Resize`, also for `mmdet.Resize` or the class's whole path."""
+    return str(node.get("type")).rpartition(".")[2]
+
+
 def plain(value: Any) -> Any:
     """A deep copy in built-in types, which `torch.load(weights_only=True)` accepts."""
     if isinstance(value, Config | Mapping):
@@ -51,7 +56,9 @@ def plain(value: Any) -> Any:
         return (list if isinstance(value, list) else tuple)(map(plain, value))
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, type):  # Pure-Python configs hold classes; registries take their paths.
+    if isinstance(
+        value, type | FunctionType
+    ):  # Pure-Python configs hold classes; registries take their paths.
         return f"{value.__module__}.{value.__qualname__}"
     return value
 

@@ -8,7 +8,7 @@ from typing import Any
 from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS
 
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
-from mmuda.engine.config_io import plain, walk, write_config
+from mmuda.engine.config_io import plain, short_type, walk, write_config
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError
 from mmuda.models.dss import fold_scales
@@ -26,7 +26,7 @@ def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[st
         ann_file="",
         data_prefix=dict(img=""),
         test_mode=True,
-        pipeline=[step for step in _test_pipeline(cfg) if step["type"] != "LoadAnnotations"],
+        pipeline=inference_pipeline(cfg),
     )
     sampler = dict(type="DefaultSampler", shuffle=False)
     exported = plain(
@@ -75,10 +75,11 @@ def palette(size: int) -> list[tuple[int, ...]]:
     return [tuple(round(255 * channel) for channel in colour) for colour in colours]
 
 
-def _test_pipeline(cfg: dict[str, Any]) -> list[Any]:
-    for node in walk([cfg.get("test_dataloader"), cfg.get("val_dataloader")]):
-        if "pipeline" in node:
-            return node["pipeline"]
-    if "test_pipeline" not in cfg:
+def inference_pipeline(cfg: dict[str, Any]) -> list[Any]:
+    """How the config prepares an image that has no labels."""
+    nodes = walk([cfg.get("test_dataloader"), cfg.get("val_dataloader")])
+    steps = next((node["pipeline"] for node in nodes if "pipeline" in node), None)
+    steps = cfg.get("test_pipeline") if steps is None else steps
+    if steps is None:
         raise UserError("The config doesn't say how to read images for testing. Set test_pipeline.")
-    return cfg["test_pipeline"]
+    return [step for step in plain(steps) if short_type(step) != "LoadAnnotations"]
