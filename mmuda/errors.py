@@ -1,4 +1,7 @@
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
+
+_FINDINGS_SHOWN = 10
 
 
 class UserError(Exception):
@@ -10,3 +13,12 @@ def some_of(names: Iterable[object], limit: int = 8) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+def report_findings(problems: Sequence[str], notes: Sequence[str] = ()) -> None:
+    """What was skipped, and how the data was understood. Neither stops a command."""
+    for word, lines in (("note:", notes), ("skipped", problems)):
+        for line in lines[:_FINDINGS_SHOWN]:
+            print(word, line, file=sys.stderr)
+        if (more := len(lines) - _FINDINGS_SHOWN) > 0:
+            print(f"{word} {more} more; `mmuda inspect --json` lists them", file=sys.stderr)

@@ -25,7 +25,7 @@ def contents(folder):
         ("--source", "absent", "absent does not exist"),
         ("--target", "absent", "absent does not exist"),
         ("--val", "absent", "absent does not exist"),
-        ("--source", "empty", "empty holds no COCO .json file"),
+        ("--source", "empty", "empty holds no labels that mmuda reads"),
         ("--target", "empty", "empty holds no images"),
         ("--target", "taken/summary.json", "summary.json is a file"),
         ("--source", "broken.json", "broken.json, line 2"),

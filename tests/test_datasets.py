@@ -7,8 +7,8 @@ from helpers import ROOT, edited_copy
 from PIL import Image
 
 from mmuda.datasets.classes import ClassMap
-from mmuda.datasets.coco import read_coco
 from mmuda.datasets.images import read_image_folder
+from mmuda.datasets.labelled import read_labelled
 from mmuda.datasets.mmdet_datasets import LabelledImages
 from mmuda.errors import UserError
 
@@ -27,24 +27,27 @@ def test_a_file_as_tools_write_it_reads_like_a_clean_one(scenes, tmp_path):
     labels = edited_copy(scenes.val, tmp_path / "val.json", untidy)
     text = json.dumps(json.loads(labels.read_text()), indent="\t", sort_keys=True)
     labels.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    ours, clean = read_coco(labels, "val"), read_coco(scenes.val, "val")
+    ours, clean = read_labelled(labels, "val"), read_labelled(scenes.val, "val")
     assert (ours.records, ours.classes) == (clean.records, clean.classes)
 
 
 def test_a_folder_gives_the_split_that_is_asked_for(scenes, tmp_path):
     for name in ("train", "val", "test"):
         edited_copy(scenes.val, tmp_path / f"{name}.json", lambda coco: None)
-    assert [read_coco(tmp_path, split).path.stem for split in ("train", "val")] == ["train", "val"]
-    assert read_coco(tmp_path / "test", "val").path == tmp_path / "test.json"
+    assert [read_labelled(tmp_path, split).path.stem for split in ("train", "val")] == [
+        "train",
+        "val",
+    ]
+    assert read_labelled(tmp_path / "test", "val").path == tmp_path / "test.json"
     (tmp_path / "train.json").unlink()
     with pytest.raises(UserError, match="no single one is the train split"):
-        read_coco(tmp_path, "train")
+        read_labelled(tmp_path, "train")
 
 
 @pytest.mark.skipif(not FORMATS.is_dir(), reason="../shared/formats is absent")
 @pytest.mark.parametrize(("case", "files"), [("same_coco", 1), ("roboflow_coco", 3)])
 def test_real_exports_find_their_images(case, files):
-    read = [read_coco(file, "train") for file in (FORMATS / case).rglob("*.json")]
+    read = [read_labelled(file, "train") for file in (FORMATS / case).rglob("*.json")]
     assert len(read) == files
     assert sum(len(data.records) for data in read) == 4
     assert not any(data.problems for data in read)
@@ -63,7 +66,7 @@ def test_real_exports_find_their_images(case, files):
 )
 def test_a_malformed_file_is_refused_with_its_name_and_the_cause(scenes, tmp_path, edit, message):
     with pytest.raises(UserError, match=f"bad.json.*{message}"):
-        read_coco(edited_copy(scenes.val, tmp_path / "bad.json", edit), "val")
+        read_labelled(edited_copy(scenes.val, tmp_path / "bad.json", edit), "val")
 
 
 def test_missing_images_and_flat_boxes_are_skipped_and_named(scenes, tmp_path):
@@ -71,7 +74,7 @@ def test_missing_images_and_flat_boxes_are_skipped_and_named(scenes, tmp_path):
         coco["images"][-1]["file_name"] = "gone.png"
         coco["annotations"][0]["bbox"][2] = 0
 
-    data = read_coco(edited_copy(scenes.val, tmp_path / "val.json", edit), "val")
+    data = read_labelled(edited_copy(scenes.val, tmp_path / "val.json", edit), "val")
     flat, gone = data.problems
     assert len(data.records) == 10
     assert "annotations[0]: a box with no area" in flat

@@ -1,8 +1,44 @@
-"""What the commands do, for Python callers."""
+"""What the commands do, for Python callers.
 
-from mmuda.apis.adaptation import adapt
-from mmuda.apis.demo import run_demo
-from mmuda.apis.inference import evaluate, predict
-from mmuda.apis.runs import export, test, train
+Each function is imported when it is first used, so that `inspect` and `convert` need no torch.
+"""
 
-__all__ = ["adapt", "evaluate", "export", "predict", "run_demo", "test", "train"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mmuda.apis.adaptation import adapt as adapt
+    from mmuda.apis.conversion import convert as convert
+    from mmuda.apis.demo import run_demo as run_demo
+    from mmuda.apis.inference import evaluate as evaluate
+    from mmuda.apis.inspection import inspect as inspect
+    from mmuda.apis.prediction import predict as predict
+    from mmuda.apis.prediction import stream_predictions as stream_predictions
+    from mmuda.apis.runs import export as export
+    from mmuda.apis.runs import test as test
+    from mmuda.apis.runs import train as train
+
+_MODULES = {
+    "adapt": "adaptation",
+    "convert": "conversion",
+    "evaluate": "inference",
+    "export": "runs",
+    "fetch": "fetching",
+    "inspect": "inspection",
+    "predict": "prediction",
+    "run_demo": "demo",
+    "stream_predictions": "prediction",
+    "test": "runs",
+    "train": "runs",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from mmuda.apis.adaptation import adapt
-from mmuda.apis.inference import predict
+from mmuda.apis.prediction import predict
 from mmuda.apis.runs import StrPath, export
 from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.export import palette

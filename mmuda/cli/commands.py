@@ -2,36 +2,44 @@
 
 import gc
 import json
+import sys
 import warnings
 from typing import Any
+
+from mmuda import apis
+from mmuda.cli.printing import describe_inspection, describe_scores
+from mmuda.errors import report_findings
+
+_FUNCTIONS = {"eval": "evaluate", "predict": "stream_predictions", "demo": "run_demo"}
+_INSPECT_JSON = ("format", "images", "boxes", "dropped", "problems")
 
 
 def run(command: str, options: dict[str, Any]) -> None:
     # mmengine and mmdet use torch APIs that are now deprecated. Users can do nothing about that.
     warnings.filterwarnings("ignore", module=r"(mmengine|mmdet|mmcv|torch)(\.|$)")
-    from mmuda import apis  # Seconds of imports, which --help should not pay.
-
+    function = getattr(apis, _FUNCTIONS.get(command, command))  # Up to seconds of imports.
     gc.freeze()  # mmengine collects garbage for each data set; spare it all that was imported.
     options.pop("local_rank", None)  # Launchers also set LOCAL_RANK, which is what mmengine reads.
+    as_json = options.pop("json", False)
+    result = function(**options)
     if command == "eval":
-        as_json = options.pop("json")
-        scores = apis.evaluate(**options)
-        print(json.dumps(scores) if as_json else _describe(**scores))
+        print(json.dumps(result) if as_json else describe_scores(**result))
+    elif command == "inspect" and as_json:
+        report_findings((), result["notes"])
+        print(json.dumps({key: result[key] for key in _INSPECT_JSON}))
+    elif command == "inspect":
+        print(describe_inspection(result))
+    elif command == "convert":
+        report_findings(result.problems, result.notes)
+        if len(result.splits) > 1:
+            print(f"note: the splits {', '.join(result.splits)} are now one", file=sys.stderr)
+        boxes = sum(len(record.boxes) for record in result.records)
+        print(f"{len(result.records)} images and {boxes} boxes are in {options['out']}")
     elif command == "predict":
-        print(f"{len(apis.predict(**options))} detections are in {options['out']}")
+        count = sum(len(detections) for _, detections in result)
+        what = "detections" if options["format"] == "list" else "model-labelled boxes"
+        print(f"{count} {what} are in {options['out']}")
+        if options["draw"]:
+            print(f"The pictures are in {options['draw']}")
     elif command == "export":
-        apis.export(**options)
         print(f"The detector is in {options['out']}")
-    elif command == "demo":
-        apis.run_demo(**options)
-    else:
-        getattr(apis, command)(**options)
-
-
-def _describe(ap50: float, ap: float, per_class: dict[str, float | None]) -> str:
-    width = max(map(len, per_class))
-    rows = (
-        f"  {name:<{width}}  " + ("no box, so left out" if score is None else f"{score:5.1f}")
-        for name, score in per_class.items()
-    )
-    return "\n".join([f"COCO AP50 {ap50:.1f}, AP {ap:.1f}. AP50 per class:", *rows])

@@ -6,7 +6,7 @@ from typing import Any
 from mmuda import __version__
 from mmuda.choices import DEFAULT_METHOD, DETECTORS, METHODS
 
-_DATA = "a COCO .json file, or a folder with one"
+_DATA = "a COCO, Pascal VOC, YOLO or KITTI folder, a COCO .json file or a data.yaml"
 _MODEL = "the folder of a run or an export"
 
 
@@ -18,9 +18,12 @@ def build_parser() -> ArgumentParser:
         ("adapt", _adapt, "train on labelled images, adapt to unlabelled ones, and export"),
         ("predict", _predict, "detect objects in a folder of images"),
         ("eval", _eval, "score a detector on labelled images"),
+        ("inspect", _inspect, "count a data set's images and boxes, and list its problems"),
+        ("convert", _convert, "write any readable data set as COCO JSON"),
         ("export", _export, "write the plain detector of a stage's checkpoint"),
         ("train", _train, "run a config, as tools/train.py does"),
         ("test", _test, "test a checkpoint, as tools/test.py does"),
+        ("fetch", _fetch, "download a recipe's pretrained weights, for machines with no network"),
         ("demo", _demo, "adapt from generated clear scenes to foggy ones"),
     ):
         add_arguments(commands.add_parser(name, help=purpose, description=purpose))
@@ -62,12 +65,44 @@ def _adapt(parser: ArgumentParser) -> None:
 
 
 def _predict(parser: ArgumentParser) -> None:
-    parser.add_argument("model", help=_MODEL)
-    parser.add_argument("images", help="a folder of images")
-    parser.add_argument("--out", required=True, metavar="FILE.json")
-    parser.add_argument(
-        "--min-score", type=float, default=0.0, metavar="S", help="default: the detector's own"
+    add = parser.add_argument
+    add("model", help=_MODEL)
+    add("images", help="a folder of images, or one image")
+    add("--out", required=True, metavar="FILE.json", help="for a data set, also a new folder")
+    add(
+        "--format",
+        choices=("list", "coco", "yolo"),
+        default="list",
+        help="a list of detections (the default), or a model-labelled data set to correct",
     )
+    add(
+        "--min-score",
+        type=float,
+        metavar="S",
+        help="default: the detector's own for a list; 0.3 for a data set and for pictures",
+    )
+    add("--draw", metavar="DIR", help="also save each image with its boxes")
+
+
+def _inspect(parser: ArgumentParser) -> None:
+    parser.add_argument("data", help=f"{_DATA}; or a folder of images")
+    _classes(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print {format, images, boxes, dropped, problems} alone"
+    )
+
+
+def _convert(parser: ArgumentParser) -> None:
+    parser.add_argument("data", help=_DATA)
+    parser.add_argument("--out", required=True, metavar="FILE.json")
+    _classes(parser)
+
+
+def _fetch(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--method", choices=METHODS, default=SUPPRESS, help="as for adapt")
+    add("--detector", default=SUPPRESS, metavar="NAME_OR_CONFIG", help="as for adapt")
+    add("--config", default=SUPPRESS, metavar="FILE", help="a config for `mmuda train`")
 
 
 def _eval(parser: ArgumentParser) -> None:
@@ -80,6 +115,12 @@ def _eval(parser: ArgumentParser) -> None:
 def _export(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="such as RUN/source/final.pth")
     parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument(
+        "--config",
+        default=SUPPRESS,
+        metavar="FILE",
+        help="the run's config.py: needed only for a detector with your own modules",
+    )
 
 
 def _train(parser: ArgumentParser) -> None:

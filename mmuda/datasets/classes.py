@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mmuda.datasets.records import Collection
@@ -48,13 +49,27 @@ class ClassMap:
         members = dict(self.groups)
         return ClassMap((name, members.get(name, [])) for name in names)
 
-    def check_source(self, source: Collection) -> None:
-        """Every class needs boxes to learn from."""
+    def apply(self, data: Collection) -> Collection:
+        """A copy that has only these classes' boxes, under their new names."""
+        new = {member: self.names[label] for member, label in self.labels.items()}
+        records = [
+            record._replace(
+                boxes=tuple(b._replace(name=new[b.name]) for b in record.boxes if b.name in new)
+            )
+            for record in data.records
+        ]
+        return replace(data, records=records, classes=list(self.names))
+
+    def check_source(self, source: Collection, *, allow_absent: bool = False) -> None:
+        """Every class needs boxes to learn from; with `allow_absent`, at least one does."""
         present = source.classes_with_boxes()
         if not present:
             raise UserError(f"{source.path} has no boxes. The source must be labelled.")
+        if allow_absent and not self.labels.keys().isdisjoint(present):
+            return
+        boxed = set(present)
         for name, members in self.groups:
-            if set(members).isdisjoint(present):
+            if boxed.isdisjoint(members):
                 raise UserError(
                     f"{source.path} has no box for the class '{name}' ({some_of(members)}). "
                     f"Choose the classes among {some_of(present, 30)}."

@@ -1,28 +1,28 @@
 """Read COCO JSON."""
 
-import json
 import math
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from mmuda.datasets.images import find_files, upright_sizes
-from mmuda.datasets.records import Box, Collection, Record
-from mmuda.errors import UserError, some_of
+from mmuda.datasets.coco_images import find_coco_images
+from mmuda.datasets.foreign import refuse_foreign
+from mmuda.datasets.headers import read_headers
+from mmuda.datasets.label_files import read_json
+from mmuda.datasets.records import Box, Collection, Record, StatedSizes, hull
+from mmuda.datasets.tree import Tree
+from mmuda.errors import UserError
 
-_SPLIT_WORDS = {"train": ("train",), "val": ("val", "test")}
+_NO = (None, 0, "", "0", "0.0", "false", "False")
 
 
-def read_coco(path: Path, split: str) -> Collection:
-    """Read a COCO file, or the file for `split` ("train" or "val") in a folder."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a COCO .json file, or a folder with one.")
-    file = _label_file(path, split) if path.is_dir() else path
+def read_coco(file: Path, tree: Tree | None = None, *, decode: bool = False) -> Collection:
+    """One file. Images that aren't in a usual place are looked for in `tree`, or around it."""
+    coco = read_json(file, _without_mask)
     try:
-        return _parse(file, json.loads(file.read_bytes()))
-    except json.JSONDecodeError as error:
-        raise UserError(f"{file}, line {error.lineno}: {error.msg}. Give valid JSON.") from error
+        return _parse(file, coco, tree, decode)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        refuse_foreign([str(file)])
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(
             f"{file} is not a COCO detection file: {cause}. It needs 'images' (id, file_name), "
@@ -30,62 +30,75 @@ def read_coco(path: Path, split: str) -> Collection:
         ) from error
 
 
-def _label_file(folder: Path, split: str) -> Path:
-    files = find_files(folder, (".json",))
-    if not files and (beside := Path(f"{folder}.json")).is_file():
-        return beside
-    if not files:
-        raise UserError(f"{folder} holds no COCO .json file. Give a labelled data set.")
-    names = {file: str(file.relative_to(folder)) for file in files}
-
-    def named(word: str) -> list[Path]:
-        return [file for file, name in names.items() if word in name.lower()]
-
-    unsplit = not any(named(word) for words in _SPLIT_WORDS.values() for word in words)
-    matches = files if unsplit else next(filter(None, map(named, _SPLIT_WORDS[split])), [])
-    if len(matches) != 1:
-        raise UserError(
-            f"{folder} holds {some_of(names.values())}, and no single one is the {split} split. "
-            "Give the .json file itself."
-        )
-    return matches[0]
+def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
+    """Masks take most of a file's memory, and are needed only where there is no box."""
+    if "segmentation" in entry and isinstance(box := entry.get("bbox"), list) and any(box):
+        del entry["segmentation"]
+    return entry
 
 
-def _parse(file: Path, coco: dict[str, Any]) -> Collection:
+def _parse(file: Path, coco: dict[str, Any], tree: Tree | None, decode: bool) -> Collection:
     categories = _by_id(file, coco["categories"], "categories")
     names = {key: _name(file, category) for key, category in categories.items()}
-    images = _by_id(file, coco["images"], "images")
+    images, annotations = _by_id(file, coco["images"], "images"), coco["annotations"]
     if not images:
         raise UserError(f"{file} lists no images. Export the data set again.")
     # By id, so that the order of the file's entries decides nothing.
     ordered = sorted(names, key=lambda key: (len(key), key))
-    data = Collection(file, [], list(dict.fromkeys(names[key] for key in ordered)))
-    boxes: defaultdict[str, list[Box]] = defaultdict(list)
-    for index, annotation in enumerate(coco["annotations"]):
-        where = f"{file}, annotations[{index}]"
-        for key, known in (("image_id", images), ("category_id", names)):
-            if _id(annotation[key]) not in known:
-                raise UserError(
-                    f"{where}: {key} {annotation[key]} is not defined in the file. "
+    data = Collection(file, [], list(dict.fromkeys(names[key] for key in ordered)), format="coco")
+    boxes = _boxes_by_image(file, annotations, images, names)
+    annotations.clear()
+
+    info = coco.get("info")
+    root = info.get("image_root") if isinstance(info, dict) else None
+    paths = find_coco_images(
+        file, [str(image["file_name"]) for image in images.values()], root, tree
+    )
+    sizes, records = StatedSizes(), dict[str, Record]()
+    headers = read_headers(paths, decode=decode)
+    for (key, image), path, header in zip(images.items(), paths, headers, strict=True):
+        if isinstance(header, str):
+            data.problems.append(f"{path}: {header}")
+            continue
+        kept = []
+        for index, box in boxes.pop(key, ()):
+            if data.has_area(box, header.width, header.height):
+                kept.append(box)
+            else:
+                data.drop(box, f"{file}, annotations[{index}]")
+        record = Record(Path(path), header.width, header.height, tuple(kept))
+        sizes.compare(file, (_side(image, "width"), _side(image, "height")), record)
+        if first := records.get(path):  # Each entry may hold a part of its boxes.
+            data.notes.append(f"{file} lists {path} again; it is read once, with all its boxes")
+            record = record._replace(boxes=tuple(dict.fromkeys(first.boxes + record.boxes)))
+        records[path] = record
+    sizes.check()
+    data.records = list(records.values())
+    data.check_not_empty()
+    return data
+
+
+def _boxes_by_image(
+    file: Path, annotations: list[Any], images: dict[str, Any], names: dict[str, str]
+) -> dict[str, list[tuple[int, Box]]]:
+    boxes = defaultdict(list)
+    for index, annotation in enumerate(annotations):
+        try:
+            image, category = _id(annotation["image_id"]), _id(annotation["category_id"])
+            if image not in images or category not in names:
+                key = "category_id" if image in images else "image_id"
+                raise ValueError(
+                    f"{key} {annotation[key]} is not defined in the file. "
                     "Define it, or remove the annotation."
                 )
-        box = _box(where, annotation, names[_id(annotation["category_id"])])
-        boxes[_id(annotation["image_id"])] += data.with_area([box], where)
-
-    file_names = [image["file_name"].replace("\\", "/") for image in images.values()]
-    root = _image_root(file, file_names)
-    paths = [root / name for name in file_names]
-    for (key, image), path, size in zip(images.items(), paths, upright_sizes(paths), strict=True):
-        if size is None:
-            data.problems.append(
-                f"{path}: {'not a readable image' if path.exists() else 'missing'}"
-            )
-            continue
-        _check_size(file, path, image, size)
-        data.records.append(Record(path, *size, tuple(boxes[key])))
-    if not data.records:
-        raise UserError(f"No image of {file} can be read: {some_of(paths)}. Copy them again.")
-    return data
+            boxes[image].append((index, _box(annotation, names[category])))
+        except KeyError as error:
+            raise UserError(
+                f"{file}, annotations[{index}]: {error} is missing. Give COCO's detection format."
+            ) from None
+        except ValueError as error:
+            raise UserError(f"{file}, annotations[{index}]: {error}") from None
+    return boxes
 
 
 def _id(value: object) -> str:
@@ -107,40 +120,26 @@ def _name(file: Path, category: dict[str, Any]) -> str:
     return name
 
 
-def _box(where: str, annotation: dict[str, Any], name: str) -> Box:
+def _side(image: dict[str, Any], side: str) -> int:
+    return max(round(float(image.get(side) or 0)), 0)
+
+
+def _box(annotation: dict[str, Any], name: str) -> Box:
     try:
-        x, y, width, height = map(float, annotation["bbox"])
-        if not math.isfinite(x + y + width + height):
+        polygons = annotation.get("segmentation")
+        if polygons and isinstance(polygons, list):
+            nested = polygons if isinstance(polygons[0], list) else [polygons]
+            numbers = [float(value) for polygon in nested for value in polygon]
+            corners = hull(numbers[::2], numbers[1::2])
+        else:
+            x, y, width, height = numbers = list(map(float, annotation["bbox"]))
+            corners = (x, y, x + width, y + height)
+        if not math.isfinite(sum(numbers)) or isinstance(annotation.get("bbox"), str):
             raise ValueError
-    except (KeyError, TypeError, ValueError):
-        raise UserError(
-            f"{where}: bbox is {annotation.get('bbox')}. Make it [x, y, width, height]."
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise ValueError(
+            f"bbox is {annotation.get('bbox')!r:.80}. Make it [x, y, width, height], "
+            "or give a polygon in 'segmentation'."
         ) from None
-    return Box(name, (x, y, x + width, y + height), bool(float(annotation.get("iscrowd") or 0)))
-
-
-def _image_root(file: Path, file_names: list[str]) -> Path:
-    """The usual place that holds the most of the listed images."""
-    split = file.stem.removeprefix("instances_")
-    folders = (file.parent, file.parent / "..", file.parent / ".." / "..")
-    inner = (split, f"images/{split}", "images", "data", ".")
-    places = [(folder / name).resolve() for folder in folders for name in inner]
-    sample = file_names[:: len(file_names) // 50 + 1]
-    found = {place: sum((place / name).is_file() for name in sample) for place in places}
-    root = max(found, key=found.__getitem__)
-    if not found[root]:
-        raise UserError(
-            f"{file} lists {file_names[0]}, which is in none of the usual places. "
-            f"Put its images in {places[0]}."
-        )
-    return root
-
-
-def _check_size(file: Path, path: Path, image: dict[str, Any], size: tuple[int, int]) -> None:
-    stated = tuple(round(float(image.get(side) or 0)) for side in ("width", "height"))
-    if all(stated) and stated != size:
-        raise UserError(
-            f"{file} says that {path} is {stated[0]}x{stated[1]}, but upright it is "
-            f"{size[0]}x{size[1]}, so its boxes would be misplaced. It was resized or rotated "
-            "after labelling: use the image that was labelled, or correct its entry."
-        )
+    crowd = annotation.get("iscrowd") not in _NO or annotation.get("ignore") not in _NO
+    return Box(name, corners, crowd)

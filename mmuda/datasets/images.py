@@ -1,63 +1,70 @@
-"""Find image files and check that they can be read."""
+"""A folder of images with no labels."""
 
 import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+import shlex
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import Image
 
+from mmuda.datasets.headers import read_headers
 from mmuda.datasets.memory import remembered
 from mmuda.datasets.records import Collection, Record
+from mmuda.datasets.tree import IMAGE_SUFFIXES, suffix_of, walk_files
 from mmuda.errors import UserError, some_of
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
+_VIDEO = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".flv")
+_UNREAD = (".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl", ".dng", ".dcm", ".pgm", ".ppm")
+OTHER_MEDIA = _VIDEO + _UNREAD
 
 
 @remembered
 def read_image_folder(folder: Path) -> Collection:
     """Every image in a folder and below it. No other file is opened, so no label can leak in."""
+    data = Collection(folder, [])
+    paths = list(find_images(folder, data.problems))
+    for path, header in zip(paths, read_headers(paths), strict=True):
+        if isinstance(header, str):
+            data.problems.append(f"{path}: {header}")
+        else:
+            data.records.append(Record(Path(path), header.width, header.height))
+    data.check_not_empty()
+    return data
+
+
+def find_images(folder: Path, problems: list[str]) -> Iterator[str]:
+    """One at a time, in order. At the end, videos and the like are added to `problems`."""
     if not folder.is_dir():
         cause = "is a file" if folder.exists() else "does not exist"
-        raise UserError(f"{folder} {cause}. Give a folder of images.")
-    paths = find_files(folder, IMAGE_SUFFIXES)
-    if not paths:
+        raise UserError(f"{folder} {cause}. Give a folder of images.{_advice([str(folder)])}")
+    others, empty = [], True
+    for path in walk_files(folder):
+        if (suffix := suffix_of(path)) in IMAGE_SUFFIXES:
+            empty = False
+            yield path
+        elif suffix in OTHER_MEDIA:
+            others.append(path)
+    if empty:
         raise UserError(
             f"{folder} holds no images. Give a folder with {', '.join(IMAGE_SUFFIXES)} files."
+            + _advice(others)
         )
-    sizes = dict(zip(paths, upright_sizes(paths), strict=True))
-    records = [Record(path, *size) for path, size in sizes.items() if size]
-    if not records:
-        raise UserError(f"No image in {folder} can be read: {some_of(paths)}. Copy them again.")
-    problems = [f"{path}: not a readable image" for path, size in sizes.items() if not size]
-    return Collection(folder, records, problems=problems)
+    problems += describe_other_media(others)
 
 
-def find_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Sorted, through symbolic links, and without hidden files such as macOS's `._` twins."""
-    paths: list[Path] = []
-    visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths += (
-            Path(parent, name)
-            for name in files
-            if name.lower().endswith(suffixes) and not name.startswith(".")
+def describe_other_media(paths: Iterable[str]) -> list[str]:
+    """Count and name the videos and the kinds of image that aren't read, with the way forward."""
+    paths, lines = list(paths), []
+    if videos := [path for path in paths if suffix_of(path) in _VIDEO]:
+        video = os.path.abspath(videos[0])
+        frames = os.path.splitext(video)[0].replace("%", "%%") + "_%06d.jpg"
+        lines.append(
+            f"{_counted(videos, 'video')}: only images are read. To take a frame each second:\n"
+            f"    ffmpeg -i {shlex.quote(video)} -vf fps=1 -q:v 2 {shlex.quote(frames)}"
         )
-    return sorted(paths)
-
-
-def upright_sizes(paths: Iterable[Path]) -> list[tuple[int, int] | None]:
-    """Width and height after EXIF rotation, as mmdet's loader sees them; None if unreadable."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(_upright_size, paths))
+    if unread := [path for path in paths if suffix_of(path) in _UNREAD]:
+        lines.append(f"{_counted(unread, 'image')}: that type isn't read. Convert to JPEG or PNG.")
+    return lines
 
 
 def stated_size(path: Path) -> tuple[int, int]:
@@ -69,21 +76,9 @@ def stated_size(path: Path) -> tuple[int, int]:
         raise UserError(f"{path} is not a readable image. Unpack it again.") from error
 
 
-def _upright_size(path: Path) -> tuple[int, int] | None:
-    try:
-        return _decoded_size(path, path.stat().st_mtime_ns)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return None
+def _counted(paths: list[str], noun: str) -> str:
+    return f"{len(paths)} {noun}{'s' * (len(paths) > 1)} ({some_of(paths)})"
 
 
-@cache  # Every stage reads the same files; the time in the key notices a changed one.
-def _decoded_size(path: Path, _modified: int) -> tuple[int, int]:
-    with Image.open(path) as image:
-        width, height = image.size
-        # Only decoding finds a truncated file. A draft makes that cheap for JPEG.
-        image.draft("L", (1, 1))
-        image.load()
-        if image.format == "TIFF":  # Pillow has turned it already.
-            return image.size
-        turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-    return (height, width) if turned else (width, height)
+def _advice(paths: list[str]) -> str:
+    return "".join(f"\n{line}" for line in describe_other_media(paths))

@@ -11,6 +11,7 @@ from mmengine.registry import DATASETS
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.images import read_image_folder
 from mmuda.datasets.labelled import read_labelled
+from mmuda.datasets.loading import build_pipeline
 from mmuda.datasets.records import Collection
 
 
@@ -25,16 +26,15 @@ class ImageFolder(BaseDetDataset):
         test_mode: bool = False,
         lazy_init: bool = False,
     ) -> None:
-        super().__init__(
-            data_root=data_root, pipeline=pipeline, test_mode=test_mode, lazy_init=lazy_init
-        )
+        super().__init__(data_root=data_root, test_mode=test_mode, lazy_init=lazy_init)
+        self.pipeline = build_pipeline(pipeline, keep_place=test_mode)
 
     def read(self) -> Collection:
         return read_image_folder(Path(self.data_root))
 
     def load_data_list(self) -> list[dict[str, Any]]:
         collection = self.read()
-        self.problems = collection.problems
+        self.problems, self.notes = collection.problems, collection.notes
         self.origin = ", ".join(filter(None, [str(collection.path), collection.protocol]))
         labels = self.class_map.labels
         return [
@@ -61,19 +61,27 @@ class ImageFolder(BaseDetDataset):
 class LabelledImages(ImageFolder):
     """A labelled data set whose classes match by name, whatever their ids or order in the file.
 
-    `classes` are `ClassMap` entries; by default, every class that has a box.
+    `classes` are `ClassMap` entries; by default, every class that has a box. `allow_absent`
+    lets a source lack some, as it may when the detector has already been trained.
     """
 
     def __init__(
-        self, data_root: str, classes: Sequence[str | Sequence[Any]] | None = None, **options: Any
+        self,
+        data_root: str,
+        classes: Sequence[str | Sequence[Any]] | None = None,
+        allow_absent: bool = False,
+        **options: Any,
     ) -> None:
-        self.classes = classes
+        self.classes, self.allow_absent = classes, allow_absent
         super().__init__(data_root, **options)
 
     def read(self) -> Collection:
         data = self.read_labels(Path(self.data_root), "val" if self.test_mode else "train")
         self.class_map = ClassMap(self.classes or data.classes_with_boxes())
-        (self.class_map.check_scorable if self.test_mode else self.class_map.check_source)(data)
+        if self.test_mode:
+            self.class_map.check_scorable(data)
+        else:
+            self.class_map.check_source(data, allow_absent=self.allow_absent)
         self._metainfo["classes"] = tuple(self.class_map.names)
         return data
 

@@ -2,11 +2,11 @@
 
 import random
 from pathlib import Path
-from xml.etree import ElementTree
 
 from mmuda.datasets.images import stated_size
 from mmuda.datasets.layout import expect, expect_beside
-from mmuda.datasets.records import Box, Collection, Record
+from mmuda.datasets.records import Collection, Record
+from mmuda.datasets.voc import read_voc_boxes
 from mmuda.errors import UserError
 
 
@@ -20,19 +20,7 @@ def read_sim10k(root: Path, share: float = 1.0, seed: int = 0) -> Collection:
     data = Collection(root / "VOC2012", [], ["car"])
     for image in chosen:
         labels = expect_beside(root / "VOC2012/Annotations" / f"{image.stem}.xml", image)
-        boxes = data.with_area(_cars(labels), labels)
+        cars = (box for box in read_voc_boxes(labels)[0] if box.name == "car")
+        boxes = data.with_area(cars, labels)
         data.records.append(Record(image, *stated_size(image), boxes))
     return data
-
-
-def _cars(path: Path) -> list[Box]:
-    boxes = []
-    try:
-        for entry in ElementTree.parse(path).getroot().findall("object"):
-            if entry.findtext("name", "").strip() == "car":
-                sides = ("xmin", "ymin", "xmax", "ymax")
-                x1, y1, x2, y2 = (float(entry.findtext(f"bndbox/{side}", "")) for side in sides)
-                boxes.append(Box("car", (x1, y1, x2, y2)))
-    except (ElementTree.ParseError, ValueError) as error:
-        raise UserError(f"{path} is not a VOC annotation: {error}. Unpack it again.") from error
-    return boxes

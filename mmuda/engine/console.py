@@ -8,7 +8,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from tqdm import tqdm
 
-_PROBLEMS_SHOWN = 10
+from mmuda.errors import report_findings
 
 
 @master_only
@@ -17,11 +17,8 @@ def say(text: str) -> None:
 
 
 @master_only
-def report_problems(problems: Sequence[str]) -> None:
-    for problem in problems[:_PROBLEMS_SHOWN]:
-        print(f"skipped {problem}", file=sys.stderr)
-    if len(problems) > _PROBLEMS_SHOWN:
-        print(f"skipped {len(problems) - _PROBLEMS_SHOWN} more", file=sys.stderr)
+def report_problems(problems: Sequence[str], notes: Sequence[str] = ()) -> None:
+    report_findings(problems, notes)
 
 
 def closing_table(stages: Sequence[Mapping[str, Any]]) -> str:

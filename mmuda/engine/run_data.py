@@ -1,13 +1,17 @@
 """Open a run's data before any training, and make its classes agree."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from mmdet.datasets import CocoDataset
+from mmengine.dist import master_only
 from mmengine.fileio import load
 from mmengine.registry import DATASETS
 
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
+from mmuda.datasets.overlap import find_overlap
 from mmuda.engine.config_io import plain, walk
 from mmuda.engine.console import report_problems, say
 from mmuda.errors import UserError, some_of
@@ -15,23 +19,23 @@ from mmuda.errors import UserError, some_of
 
 def open_run_data(cfg: dict[str, Any]) -> ClassMap:
     """Check every data set, and write the source's classes into the rest of `cfg`."""
-    source = [_open("source", leaf) for leaf in _leaves(cfg["train_dataloader"])]
+    source = [_open("source", leaf) for leaf in leaves(cfg["train_dataloader"])]
     names = source[0].metainfo.get("classes") or ()
     class_map = source[0].class_map if isinstance(source[0], LabelledImages) else ClassMap(names)
     apply_classes(cfg, class_map, ("train_dataloader", "val_dataloader", "test_dataloader"))
     say(f"classes: {some_of(class_map.names, 30)}")
-    if cfg.get("target_dataset"):
-        _open("target", _target_leaf(cfg))
-    val = [_open("val", leaf) for leaf in _leaves(cfg.get("val_dataloader"))]
+    target = [_open("target", target_leaf(cfg))] if cfg.get("target_dataset") else []
+    val = [_open("val", leaf) for leaf in leaves(cfg.get("val_dataloader"))]
     if cfg.get("stages"):
         for dataset in (*source, *val):
             _check_stock_order(dataset, class_map.names)
+    _report_overlap(val, {"source": source, "target": target})
     return class_map
 
 
 def apply_classes(cfg: dict[str, Any], class_map: ClassMap, loaders: tuple[str, ...]) -> None:
     """Give our data sets, and then the heads, these classes. Stock data sets keep their own."""
-    for leaf in _leaves([cfg.get(loader) for loader in loaders]):
+    for leaf in leaves([cfg.get(loader) for loader in loaders]):
         if issubclass(_dataset_class(leaf), LabelledImages):
             own = ClassMap(leaf["classes"]) if leaf.get("classes") else class_map
             leaf["classes"] = own.in_order(class_map.names).groups
@@ -48,15 +52,15 @@ def target_dataloader(cfg: dict[str, Any]) -> dict[str, Any]:
             f"The stage '{cfg['stage']}' needs target images. Set target_dataset.data_root=FOLDER."
         )
     loader = plain(cfg["train_dataloader"])
-    dataset = _target_leaf(cfg)
+    dataset = target_leaf(cfg)
     for wrapper in walk(loader["dataset"]):
         if wrapper.get("type") == "MultiImageMixDataset":  # It holds half of the pipeline.
             dataset = dict(wrapper, dataset=dataset, pipeline=_unfiltered(wrapper["pipeline"]))
     return dict(loader, dataset=dataset)
 
 
-def _target_leaf(cfg: dict[str, Any]) -> dict[str, Any]:
-    pipeline = _unfiltered(_leaves(cfg["train_dataloader"])[0].get("pipeline", []))
+def target_leaf(cfg: dict[str, Any]) -> dict[str, Any]:
+    pipeline = _unfiltered(leaves(cfg["train_dataloader"])[0].get("pipeline", []))
     return {"type": "ImageFolder", "pipeline": pipeline, **cfg["target_dataset"]}
 
 
@@ -69,7 +73,7 @@ def _unfiltered(pipeline: list[Any]) -> list[Any]:
     return pipeline
 
 
-def _leaves(loader: Any) -> list[dict[str, Any]]:
+def leaves(loader: Any) -> list[dict[str, Any]]:
     """The data sets that read files, inside any wrappers."""
     inner = [
         child
@@ -98,8 +102,26 @@ def _open(role: str, leaf: dict[str, Any]) -> Any:
     ours = isinstance(dataset, ImageFolder)
     say(f"{role}: {len(dataset)} images in {dataset.origin if ours else dataset.ann_file}")
     if ours:
-        report_problems(dataset.problems)
+        report_problems(dataset.problems, dataset.notes)
     return dataset
+
+
+@master_only
+def _report_overlap(val: list[Any], training: dict[str, list[Any]]) -> None:
+    scored = _image_paths(val)
+    for role, datasets in training.items():
+        if scored and (found := find_overlap(scored, _image_paths(datasets))):
+            pairs = some_of((a if a == b else f"{a} = {b}" for a, b in found.items()), 3)
+            say(
+                f"warning: {len(found)} of the {len(scored)} val images are also in the {role}, so "
+                f"the scores may be too high: {pairs}. Remove them from one of the two."
+            )
+
+
+def _image_paths(datasets: list[Any]) -> list[Path]:
+    """Of local files: a stock data set's may be elsewhere."""
+    infos = (dataset.get_data_info(index) for dataset in datasets for index in range(len(dataset)))
+    return [Path(path) for info in infos if os.path.isfile(path := info.get("img_path", ""))]
 
 
 def _check_stock_order(dataset: Any, names: list[str]) -> None:

@@ -2,7 +2,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from mmuda.datasets.pixels import read_picture
 
 _CAPTION_HEIGHT = 26
 _GAP = 4
@@ -14,15 +16,20 @@ def draw_detections(
     colours: Mapping[str, tuple[int, ...]],
     zoom: int = 1,
 ) -> Image.Image:
-    with Image.open(path) as stored:
-        picture = ImageOps.scale(ImageOps.exif_transpose(stored).convert("RGB"), zoom)
+    picture = ImageOps.scale(read_picture(path), zoom)
     pen = ImageDraw.Draw(picture)
-    for detection in detections:
+    # Thicker on a large photo, which will be seen shrunk.
+    line = max(2, round(max(picture.size) / 600))
+    font = ImageFont.load_default(6 * line)
+    for detection in sorted(detections, key=lambda detection: detection["score"]):  # best on top
         x, y, width, height = (zoom * side for side in detection["bbox"])
-        colour = colours[detection["category"]]
-        pen.rectangle((x, y, x + width, y + height), outline=colour, width=2)
-        label = f"{detection['category']} {detection['score']:.2f}"
-        pen.text((x, max(y - 14, 0)), label, fill="black", font_size=12)
+        colour = tuple(colours[detection["category"]])
+        pen.rectangle((x, y, x + max(width, 0), y + max(height, 0)), outline=colour, width=line)
+        label = " ".join([*detection["category"].split(), f"{detection['score']:.2f}"])
+        across, down = font.getlength(label) + line, 7 * line
+        left, top = max(min(x, picture.width - across), 0), max(y - down, 0)
+        pen.rectangle((left, top, left + across, top + down), fill=colour)
+        pen.text((left + line / 2, top), label, fill="black", font=font)
     return picture
 
 

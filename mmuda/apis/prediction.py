@@ -1,0 +1,85 @@
+"""`mmuda predict`: any number of images, one at a time."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from mmuda.apis.inference import ExportedDetector
+from mmuda.apis.prediction_outputs import Detection, check_outputs, open_outputs
+from mmuda.datasets.images import find_images
+from mmuda.datasets.tree import IMAGE_SUFFIXES
+from mmuda.engine.console import report_problems
+from mmuda.errors import UserError
+from mmuda.files import StrPath
+
+# Boxes that a person will look at or correct start here. A detector's own floor is far lower.
+REVIEW_SCORE = 0.3
+
+
+def predict(
+    model: StrPath,
+    images: StrPath,
+    out: StrPath | None = None,
+    *,
+    min_score: float | None = None,
+    draw: StrPath | None = None,
+    format: str = "list",
+) -> list[Detection]:
+    """Detect objects in a folder of images, and return `{file_name, category, bbox, score}`s.
+
+    `out` gets that list or, with `format` "coco" or "yolo", a model-labelled data set. `draw` is
+    a folder for pictures.
+    """
+    stream = stream_predictions(model, images, out, min_score=min_score, draw=draw, format=format)
+    return [detection for _, detections in stream for detection in detections]
+
+
+def stream_predictions(
+    model: StrPath,
+    images: StrPath,
+    out: StrPath | None = None,
+    *,
+    min_score: float | None = None,
+    draw: StrPath | None = None,
+    format: str = "list",
+) -> Iterator[tuple[str, list[Detection]]]:
+    """`predict` in constant memory: each image's name and detections. `out` appears at the end."""
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise UserError(f"--min-score {min_score} is out of range. Give a number from 0 to 1.")
+    shown = REVIEW_SCORE if min_score is None else min_score
+    floor = (min_score or 0) if format == "list" else shown
+    images = Path(images)
+    single = images.is_file() and images.suffix.lower() in IMAGE_SUFFIXES
+    root, problems = images.parent if single else images, list[str]()
+    total = 1 if single else sum(1 for _ in find_images(images, problems))
+    out, draw = (None if path is None else Path(path) for path in (out, draw))
+    check_outputs(images, out, draw, format)
+    detector = ExportedDetector(model)
+    report_problems(problems)
+
+    done = 0
+    with ExitStack() as stack:
+        outputs = open_outputs(stack, detector.classes, root, out, draw, format, shown)
+        paths = [str(images)] if single else find_images(images, [])
+        for sample in detector.detect_files(paths, total):
+            found = sample.pred_instances[sample.pred_instances.scores >= floor]
+            name = Path(sample.img_path).relative_to(root)
+            detections = [
+                dict(
+                    file_name=name.as_posix(),
+                    category=detector.classes[label],
+                    bbox=[round(side, 3) for side in (x1, y1, x2 - x1, y2 - y1)],
+                    score=score,
+                )
+                for (x1, y1, x2, y2), label, score in zip(
+                    found.bboxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True
+                )
+            ]
+            for output in outputs:
+                output(name, detections)
+            done += 1
+            yield name.as_posix(), detections
+        if not done:
+            raise UserError(f"No image in {images} can be read. Copy them again.")
+    if done < total:
+        report_problems([f"{total - done} of {total} images"])

@@ -1,0 +1,93 @@
+"""The splits that a data set states: in data.yaml or obj.data, or in lists such as val.txt."""
+
+import os
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+from mmuda.datasets.label_files import MAX_SET_BYTES, peek, read_lines
+from mmuda.datasets.locating import ImageIndex, fold, stem_of
+from mmuda.datasets.splits import split_called
+from mmuda.datasets.tree import (
+    IMAGE_SUFFIXES,
+    LABEL_FOLDERS,
+    Tree,
+    counterparts,
+    folder_of,
+    is_within,
+    suffix_of,
+)
+from mmuda.datasets.yolo_settings import Settings
+
+_OTHER_TASKS = ("segmentation", "layout", "action")  # VOC's lists beside ImageSets/Main
+
+
+class DeclaredSplits:
+    """Making one adds to `tree` the folders outside it that the data set points to."""
+
+    def __init__(self, tree: Tree, settings: list[Settings], notes: list[str]) -> None:
+        self.places: list[tuple[str, str]] = []
+        for each in settings:
+            for split, written in each.splits():
+                if found := each.resolve(written):
+                    self.places.append((split, found))
+                else:
+                    notes.append(f"{each.file} puts {split} in {written}, which is not there")
+        stated = {split for split, _ in self.places}
+        self.places += [place for place in _lists(tree) if place[0] not in stated]
+        self.lists = {place for _, place in self.places if not os.path.isdir(place)}
+        outside = [place for _, place in self.places if place not in self.lists]
+        if not tree.images:
+            outside += sorted({folder for file in self.lists for folder in _listed_folders(file)})
+        for folder in outside:
+            if not is_within(folder, tree.root):
+                for each_folder in (folder, *counterparts(folder, LABEL_FOLDERS)[:1]):
+                    tree.add(each_folder)
+        self.members: dict[str, set[str]] = {}
+        self.missing: defaultdict[str, dict[str, str]] = defaultdict(dict)  # problems, by stem
+
+    def find_members(self, images: list[str], index: ImageIndex, labelled: Container[str]) -> None:
+        for split, place in self.places:
+            members = self.members.setdefault(split, set())
+            if place not in self.lists:
+                inside = {each.path for each in index.folders if is_within(each.path, place)}
+                members.update(image for image in images if folder_of(image) in inside)
+                continue
+            # KITTI's val.txt names images in training/, so only a folder that exists binds.
+            bound = split if split in index.splits else None
+            for number, written in _entries(place):
+                if image := index.locate(written, place, bound, labelled):
+                    members.add(image)
+                else:
+                    problem = f"{place}, line {number}: {written} is missing"
+                    self.missing[split][fold(stem_of(written.replace("\\", "/")))] = problem
+
+
+def _lists(tree: Tree) -> list[tuple[str, str]]:
+    files = [
+        (split, file)
+        for file in tree.files(".txt")
+        if (split := split_called(file.rpartition(os.sep)[2][:-4]))
+        # train01.txt may as well be the labels of train01.jpg.
+        if len(peek(file).lstrip().partition("\n")[0].split()) < 5 or _names_image(peek(file))
+    ]
+    stems = {fold(stem_of(image)) for image in tree.images} if files else set()
+    files = [(split, file) for split, file in files if fold(Path(file).stem) not in stems]
+    main = [place for place in files if Path(place[1]).parent.name.lower() not in _OTHER_TASKS]
+    return main or files
+
+
+def _names_image(text: str) -> bool:
+    return suffix_of(text.lstrip().partition("\n")[0].strip()) in IMAGE_SUFFIXES
+
+
+def _entries(file: str) -> Iterator[tuple[int, str]]:
+    for number, line in read_lines(file, MAX_SET_BYTES):
+        if not line.startswith("#"):
+            yield number, line.strip('"')
+
+
+def _listed_folders(file: str) -> set[str]:
+    written = {os.path.dirname(entry) for _, entry in _entries(file)} - {""}
+    folders = (os.path.abspath(os.path.join(folder_of(file), folder)) for folder in written)
+    return set(filter(os.path.isdir, folders))

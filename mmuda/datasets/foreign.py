@@ -1,0 +1,64 @@
+"""Label formats that aren't read, and what to export instead."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from mmuda.datasets.label_files import peek
+from mmuda.datasets.tree import folder_of, suffix_of
+from mmuda.errors import UserError
+
+_ANY = "Export the labels as COCO, Pascal VOC, YOLO or KITTI."
+_UNPACK = "Unpack it, and give the folder."
+# A suffix, the patterns that the file's start must all have, what it is, and the way forward.
+_KNOWN = (
+    (".xml", ["<annotations>"], "CVAT's own XML", "In CVAT, export as COCO 1.0, with the images."),
+    (
+        ".json",
+        ['"shapes"'],
+        "labelme's own JSON",
+        "Convert the folder to COCO, as labelme's labelme2coco.py example does.",
+    ),
+    (
+        ".json",
+        [r'"from_name"|"(rectangle|polygon)labels"|"completed_by"'],
+        "Label Studio's own JSON",
+        "In Label Studio, export as COCO or YOLO, with the images.",
+    ),
+    (".json", ['"items"|"dm_format_version"', '"categories"'], "Datumaro's JSON", _ANY),
+    (
+        ".json",
+        ['"_cls"|"sample_fields"|"bounding_box"'],
+        "FiftyOne's own JSON",
+        "Export with dataset_type=fo.types.COCODetectionDataset.",
+    ),
+    (".json", ['"shape_attributes"|"_via_'], "VIA's own JSON", "In VIA, export as COCO."),
+    (".json", ['"coordinates"', '"annotations?"', '"label"'], "Create ML's JSON", _ANY),
+    (".json", ['"classTitle"'], "Supervisely's JSON", _ANY),
+    (".json", ['"box2d"'], "BDD100K's JSON", _ANY),
+    (
+        ".json",
+        [r"^\s*\[", '"bbox"', '"score"'],
+        "a list of predictions, not a data set",
+        "`mmuda predict --format coco` writes one.",
+    ),
+    (".csv", [r"(?i)x_?min|bbox|rectanglelabels|region_shape|\.jpg,\d+,"], "labels in CSV", _ANY),
+    (".txt", [r"(?i)\.(jpe?g|png) \d+,\d+,\d+,\d+,\d"], "Keras YOLO's list of boxes", _ANY),
+    (".txt", [r"(?m)^([-\d.]+ ){8}[A-Za-z]"], "DOTA's rotated boxes", _ANY),
+    (".txt", [r"(?m)^([-\d.]+, ?){4,}[-\d.]+"], "labels with commas between the fields", _ANY),
+    (".tfrecord", [], "a TFRecord", _ANY),
+    *((suffix, [], "an archive", _UNPACK) for suffix in (".zip", ".tar", ".gz", ".tgz", ".7z")),
+)
+LABEL_SUFFIXES = (".xml", ".json", ".csv", ".txt", ".tfrecord")
+
+
+def refuse_foreign(files: Iterable[str]) -> None:
+    """Raise if one of the first files of any folder is in such a format."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for file in files:
+        seen[group := (folder_of(file), suffix_of(file))] += 1
+        if seen[group] <= 5:
+            start = peek(file, 1 << 16)
+            for suffix, patterns, name, fix in _KNOWN:
+                if suffix == group[1] and all(re.search(pattern, start) for pattern in patterns):
+                    raise UserError(f"{file} is {name}, which mmuda doesn't read. {fix}")

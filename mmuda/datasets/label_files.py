@@ -1,0 +1,64 @@
+"""Read a label file within the stated limits, or say why not."""
+
+import json
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mmuda.errors import UserError
+
+MAX_SET_BYTES = 1 << 30  # a COCO file, or a list of images
+MAX_IMAGE_BYTES = 16 << 20  # one image's labels
+MAX_NAMES_BYTES = 1 << 20  # data.yaml, or a list of classes
+
+
+def read_bytes(path: str | Path, limit: int) -> bytes:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing, or is a broken link. Copy it again.") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise UserError(f"{path} is not a regular file. Put the labels in one.")
+    if status.st_size > limit:
+        raise UserError(
+            f"{path} has {status.st_size / 2**20:,.1f} MiB, and the limit for such a file is "
+            f"{limit >> 20:,} MiB. Check that it is the right file, or split it."
+        )
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def peek(path: str | Path, length: int = 4096) -> str:
+    """The start of a file that may be anything, to tell what it is."""
+    if not os.path.isfile(path):
+        return ""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return file.read(length)
+
+
+def read_text(path: str | Path, limit: int) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_lines(path: str | Path, limit: int) -> Iterator[tuple[int, str]]:
+    """The lines that aren't blank, stripped, with their numbers."""
+    for number, line in enumerate(read_text(path, limit).splitlines(), 1):
+        if line := line.strip():
+            yield number, line
+
+
+def read_json(path: str | Path, object_hook: Callable[[Any], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_bytes(path, MAX_SET_BYTES), object_hook=object_hook)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}: {error.msg}. Give valid JSON.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
+    except (RecursionError, ValueError) as error:
+        raise UserError(f"{path} can't be read as JSON: {error}. Export it again.") from None

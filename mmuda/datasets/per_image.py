@@ -1,0 +1,184 @@
+"""Data sets with a label file per image: Pascal VOC, YOLO and KITTI."""
+
+import os
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from mmuda.datasets.declared_splits import DeclaredSplits
+from mmuda.datasets.headers import read_headers
+from mmuda.datasets.kitti import ignoring_for, read_kitti_boxes
+from mmuda.datasets.label_kinds import find_label_files
+from mmuda.datasets.locating import ImageIndex, fold
+from mmuda.datasets.pairing import label_stem, pair
+from mmuda.datasets.records import Box, Collection, Record, StatedSizes
+from mmuda.datasets.splits import choose_split
+from mmuda.datasets.tree import Tree, folder_of
+from mmuda.datasets.voc import image_named, read_voc_boxes
+from mmuda.datasets.yolo import YoloClasses, read_yolo_boxes
+from mmuda.datasets.yolo_settings import SETTINGS_SUFFIXES, ClassFinder, Settings, find_settings
+from mmuda.errors import some_of
+
+
+class PerImageLabels:
+    """Finds each image's label file and split; `read` then opens those of one split.
+
+    With `settings`, a data.yaml or an obj.data, only what that file declares is read.
+    """
+
+    def __init__(self, tree: Tree, settings: str | None = None) -> None:
+        self.notes: list[str] = []
+        described = [Settings(settings)] if settings else []
+        described = described or find_settings(tree.files(*SETTINGS_SUFFIXES))
+        self.declared = DeclaredSplits(tree, described, self.notes)
+        if not tree.images:
+            tree.add_images_nearby()
+        self.index = ImageIndex(tree, tree.images)
+        finder = ClassFinder(tree, described, self.notes)
+        self.classes_for = cache(finder.classes_for)
+        expect_yolo = bool(described or finder.lists) or any(
+            os.path.basename(folder_of(file)) == "labels" for file in tree.files(".txt")[:100]
+        )
+        if settings:
+            finder.lists = []
+        files = find_label_files(tree, self.index, self.declared.lists, expect_yolo=expect_yolo)
+        if settings and "yolo" in files:
+            files = {"yolo": files["yolo"]}
+        self.labels: dict[str, tuple[str, str]] = {}  # the format and the file, by image
+        self.unpaired: dict[str, str] = {}
+        self._ambiguous: set[str] = set()
+        for kind, kind_files in files.items():
+            self._pair(kind, kind_files)
+        used = Counter(kind for kind, _ in self.labels.values())
+        self.format = max(files, key=used.__getitem__, default=None)
+        self._images = tree.images
+        self._only_declared = bool(settings)
+
+    def read(self, path: Path, wanted: str | None) -> Collection:
+        assert self.format
+        data = Collection(path, [], format=self.format, notes=list(self.notes))
+        data.protocol = self.format.upper()
+        self.declared.find_members(self._images, self.index, self.labels)
+        images, unlabelled = self._usable_images()
+        splits, chosen = self._splits(images), None
+        if wanted and splits:
+            chosen, choice = choose_split(path, splits, wanted)
+            data.protocol += f", {choice}"
+            if left := len(set(images).difference(*splits.values())):
+                data.notes.append(f"{left} images are in no split's list, and are left out")
+            images = [image for image in images if image in splits[chosen]]
+        data.problems += self._absences(chosen, unlabelled)
+        self._read_images(data, images, decode=wanted == "val")
+        if wanted is None:
+            for split, members in splits.items():
+                data.splits[split] = [r.path for r in data.records if str(r.path) in members]
+        data.check_not_empty()
+        return data
+
+    def _pair(self, kind: str, files: list[str]) -> None:
+        """An image that has labels in an earlier format keeps those."""
+        pairs = pair(files, self.index, image_named if kind == "voc" else lambda _: "")
+        if doubled := len(pairs.labels.keys() & self.labels.keys()):
+            first = next(iter(self.labels.values()))[0].upper()
+            self.notes.append(f"{doubled} images also have {kind.upper()} labels; {first} is read")
+        self.labels = {image: (kind, file) for image, file in pairs.labels.items()} | self.labels
+        self.unpaired |= pairs.unpaired
+        self._ambiguous |= pairs.ambiguous
+
+    def _usable_images(self) -> tuple[list[str], list[str]]:
+        """Those to read, and those that lack labels. Only YOLO omits an empty image's file."""
+        folders = {folder_of(image) for image in self.labels}
+        declared = set().union(*self.declared.members.values())
+        images, unlabelled = list[str](), list[str]()
+        for image in self._images:
+            if self._only_declared and declared and image not in declared:
+                continue
+            if image in self.labels:
+                images.append(image)
+            elif image not in self._ambiguous and (
+                image in declared or folder_of(image) in folders
+            ):
+                (images if self.format == "yolo" else unlabelled).append(image)
+        return images, unlabelled
+
+    def _splits(self, images: list[str]) -> dict[str, set[str]]:
+        """A list outranks a folder's name. What is in no split trains, unless train has a list."""
+        stated = self.declared.members
+        splits = {split: set(members) for split, members in stated.items()}
+        listed, rest = set().union(*stated.values()), set()
+        for image in images:
+            if image not in listed:
+                places = (image, self.labels.get(image, ("", image))[1])
+                named = (self.index.folder(folder_of(place)).split for place in places)
+                if (split := next(filter(None, named), None)) is None:
+                    rest.add(image)
+                elif split not in stated:
+                    splits.setdefault(split, set()).add(image)
+        if splits and rest and stated.keys().isdisjoint(("train", "trainval")):
+            splits.setdefault("train", set()).update(rest)
+        for split, other in (("train", "val"), ("val", "train")):
+            if "trainval" in splits and other in splits and split not in splits:
+                splits[split] = splits["trainval"] - splits[other]
+        return splits
+
+    def _absences(self, chosen: str | None, unlabelled: list[str]) -> list[str]:
+        def concerns(path: str) -> bool:
+            listed = [split for split, members in self.declared.members.items() if path in members]
+            named = self.index.folder(folder_of(path)).split
+            return chosen is None or (chosen in listed if listed else named in (None, chosen))
+
+        missing = self.declared.missing
+        stems = set().union(*missing.values())
+        here = [problems for split, problems in missing.items() if chosen in (None, split)]
+        return [
+            *{stem: problem for problems in here for stem, problem in problems.items()}.values(),
+            *(
+                f"{file}: {cause}"
+                for file, cause in self.unpaired.items()
+                if concerns(file) and fold(label_stem(file)) not in stems
+            ),
+            *(f"{image}: it has no label file" for image in unlabelled if concerns(image)),
+        ]
+
+    def _read_images(self, data: Collection, images: list[str], *, decode: bool) -> None:
+        sizes, sources, bare = StatedSizes(), {}, []
+        for image, header in zip(images, read_headers(images, decode=decode), strict=True):
+            if isinstance(header, str):
+                data.problems.append(f"{image}: {header}")
+                continue
+            size, stated = (header.width, header.height), (0, 0)
+            kind, file = self.labels.get(image, ("", ""))
+            boxes: list[Box] = []
+            if kind == "voc":
+                boxes, stated = read_voc_boxes(file)
+            elif kind == "kitti":
+                boxes = read_kitti_boxes(file)
+            elif kind == "yolo":
+                classes = self.classes_for(folder_of(file))
+                boxes, sources[classes.file] = read_yolo_boxes(file, classes, *size), classes
+            else:
+                bare.append(os.path.basename(image))
+            data.records.append(Record(Path(image), *size, data.with_area(boxes, file, *size)))
+            sizes.compare(file, stated, data.records[-1])
+        sizes.check()
+        if bare:
+            data.notes.append(
+                f"{len(bare)} images have no label file, so no objects: {some_of(bare)}"
+            )
+        _name_classes(data, list(sources.values()))
+
+
+def _name_classes(data: Collection, sources: list[YoloClasses]) -> None:
+    """In YOLO's order, and otherwise sorted, so that the order of the files decides nothing."""
+    listed = [name for classes in sources for _, name in sorted(classes.names.items())]
+    found = {box[::2] for record in data.records for box in record.boxes}
+    names = [name for name, crowd in found if not crowd]
+    names.sort(key=lambda name: (len(name) * name.isdigit(), name))
+    data.classes = list(dict.fromkeys([*listed, *names]))
+    if any(crowd for _, crowd in found):
+        data.records = [r._replace(boxes=ignoring_for(data.classes, r.boxes)) for r in data.records]
+    if any(classes.file is None for classes in sources):
+        data.notes.append(
+            "no data.yaml, classes.txt or .names file was found, so classes are called by their "
+            "numbers. Add one, or name them with --classes 'car=0' 'bus=1'"
+        )

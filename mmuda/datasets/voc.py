@@ -1,0 +1,98 @@
+"""Pascal VOC's XML, one file per image. Corners are taken as written."""
+
+import codecs
+import math
+import re
+from itertools import islice
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_bytes
+from mmuda.datasets.records import Box, Corners, hull
+from mmuda.errors import UserError
+
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+
+
+def read_voc_boxes(path: str | Path) -> tuple[list[Box], tuple[int, int]]:
+    """The boxes, and the image's size as the file states it, or zeros."""
+    root = read_xml(path)
+    if root.tag != "annotation":
+        raise UserError(f"{path}, line 1: <{root.tag}> is not VOC's <annotation>. Export as VOC.")
+    boxes = []
+    for entry in root.findall("object"):
+        # Only an object's own children count: parts and attributes have a <name> too.
+        if entry.findtext("deleted", "").strip() == "1" or not len(entry):
+            continue
+        try:
+            if not (name := entry.findtext("name", "").strip()):
+                raise ValueError("it has no <name>")
+            boxes.append(Box(name, _corners(entry)))
+        except ValueError as error:
+            line = _line_of(path, list(root.iter("object")).index(entry))
+            raise UserError(
+                f"{path}, line {line}: this <object> is malformed: {error}. Give it a <name>, and "
+                f"a <bndbox> with numbers in {', '.join(_SIDES)}."
+            ) from None
+    size = root.find("size")
+    return boxes, (0, 0) if size is None else (_side(size, "width"), _side(size, "height"))
+
+
+def image_named(path: str) -> str:
+    """<path> and <folder> are those of the labeller's machine, so only the name is of use."""
+    return re.split(r"[/\\]", read_xml(path).findtext("filename", "").strip())[-1]
+
+
+def read_xml(path: str | Path) -> Element:
+    content = read_bytes(path, MAX_IMAGE_BYTES).removeprefix(codecs.BOM_UTF8)
+    if b"<!ENTITY" in content.replace(b"\0", b""):  # UTF-16 has zeros between the letters.
+        raise UserError(
+            f"{path} declares XML entities, which can expand without limit or pull in other "
+            "files, so they are refused. Remove its <!DOCTYPE>."
+        )
+    stripped = content.lstrip()  # XML allows no blank line before its declaration.
+    try:
+        return fromstring(stripped)
+    except ParseError as error:
+        line = error.position[0] + content.count(b"\n", 0, len(content) - len(stripped))
+        cause = str(error).rpartition(": line")[0]
+        raise UserError(f"{path}, line {line}: {cause}. Give well-formed XML, in UTF-8.") from None
+    except (ValueError, LookupError) as error:
+        raise UserError(f"{path}, line 1: {error}. Save the file as UTF-8.") from None
+
+
+def _corners(entry: Element) -> Corners:
+    if (box := entry.find("bndbox")) is not None:
+        texts = [box.findtext(side) for side in _SIDES]
+        if not all(texts):
+            raise ValueError(f"<{_SIDES[[*map(bool, texts)].index(False)]}> is missing or empty")
+        x1, y1, x2, y2 = numbers = [float(text or "") for text in texts]
+        corners = (x1, y1, x2, y2)
+    elif (polygon := entry.find("polygon")) is not None:  # <x1><y1>…, or <pt><x><y></pt>…
+        xs, ys = (
+            [float(at.text or "") for at in polygon.iter() if re.fullmatch(rf"{axis}\d*", at.tag)]
+            for axis in "xy"
+        )
+        if not xs or len(xs) != len(ys):
+            raise ValueError("its <polygon> has no whole points")
+        numbers, corners = xs + ys, hull(xs, ys)
+    else:
+        raise ValueError("it has no <bndbox>")
+    if not math.isfinite(sum(numbers)):
+        raise ValueError("a coordinate is not finite")
+    return corners
+
+
+def _side(size: Element, tag: str) -> int:
+    try:
+        return max(round(float(size.findtext(tag, ""))), 0)
+    except (ValueError, OverflowError):
+        return 0
+
+
+def _line_of(path: str | Path, position: int) -> int:
+    """ElementTree keeps no line numbers."""
+    content = read_bytes(path, MAX_IMAGE_BYTES).replace(b"\0", b"")
+    content = re.sub(rb"(?s)<!--.*?-->", lambda gone: b"\n" * gone[0].count(b"\n"), content)
+    found = next(islice(re.finditer(rb"<object[\s/>]", content), position, None), None)
+    return content.count(b"\n", 0, found.start() if found else 0) + 1

@@ -1,0 +1,112 @@
+"""Write a data set one image at a time, in constant memory."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any, Protocol
+
+import yaml
+
+from mmuda.datasets.records import Record
+from mmuda.files import atomic
+
+
+class AddImage(Protocol):
+    def __call__(self, name: Path, record: Record, scores: Sequence[float] = ()) -> None:
+        """`name` is relative to the images' folder. `scores` has one for each box, or none."""
+
+
+class JsonItems:
+    """The inside of a JSON list, an item on each line."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self.file = file
+        self.count = 0
+
+    def add(self, item: Any) -> None:
+        self.file.write((",\n" if self.count else "\n") + json.dumps(item))
+        self.count += 1
+
+
+@contextmanager
+def coco_file(path: Path, classes: Sequence[str], images: Path, about: str) -> Iterator[AddImage]:
+    """`info.image_root` leads from the file to the folder `images`, which the reader follows."""
+    ids = {name: number for number, name in enumerate(classes, 1)}
+    root = Path(os.path.relpath(images.resolve(), path.parent.resolve())).as_posix()
+    info = json.dumps(dict(description=about, image_root=root))
+    categories = json.dumps([dict(id=ids[name], name=name, supercategory="") for name in classes])
+
+    def add(name: Path, record: Record, scores: Sequence[float] = ()) -> None:
+        size = dict(width=record.width, height=record.height)
+        listed.add(dict(id=listed.count + 1, file_name=name.as_posix(), **size))
+        for index, box in enumerate(record.boxes):
+            x1, y1, x2, y2 = box.corners
+            bbox = [round(side, 6) for side in (x1, y1, x2 - x1, y2 - y1)]
+            annotations.add(
+                dict(
+                    id=annotations.count + 1,
+                    image_id=listed.count,
+                    category_id=ids[box.name],
+                    bbox=bbox,
+                    area=round(bbox[2] * bbox[3], 6),
+                    iscrowd=int(box.crowd),
+                    segmentation=[],
+                    **(dict(score=scores[index]) if scores else {}),
+                )
+            )
+
+    with (
+        atomic(path) as scratch,
+        scratch.open("w") as file,
+        TemporaryFile("w+", dir=path.parent) as later,
+    ):
+        listed, annotations = JsonItems(file), JsonItems(later)
+        file.write(f'{{"info": {info}, "licenses": [],\n"categories": {categories},\n"images": [')
+        yield add
+        file.write('\n],\n"annotations": [')
+        later.seek(0)
+        shutil.copyfileobj(later, file)
+        file.write("\n]}\n")
+
+
+@contextmanager
+def coco_folder(folder: Path, classes: Sequence[str], about: str) -> Iterator[AddImage]:
+    def add(name: Path, record: Record, scores: Sequence[float] = ()) -> None:
+        shutil.copyfile(record.path, _with_folder(folder / "images" / name))
+        add_labels(name, record, scores)
+
+    with coco_file(folder / "annotations.json", classes, folder / "images", about) as add_labels:
+        yield add
+
+
+@contextmanager
+def yolo_folder(folder: Path, classes: Sequence[str], about: str) -> Iterator[AddImage]:
+    """Ultralytics' layout, with classes.txt for the labelling tools. Lines have no scores."""
+    numbers = {name: number for number, name in enumerate(classes)}
+
+    def add(name: Path, record: Record, scores: Sequence[float] = ()) -> None:
+        while (labels := folder / "labels" / name.with_suffix(".txt")).exists():
+            name = name.with_stem(f"{name.stem}_{name.suffix[1:]}")  # a.jpg has taken a.txt.
+        shutil.copyfile(record.path, _with_folder(folder / "images" / name))
+        with _with_folder(labels).open("w") as file:
+            for box in record.boxes:
+                x1, y1, x2, y2 = box.corners
+                x, across = (x1 + x2) / 2 / record.width, (x2 - x1) / record.width
+                y, down = (y1 + y2) / 2 / record.height, (y2 - y1) / record.height
+                print(numbers[box.name], *(f"{v:.8f}" for v in (x, y, across, down)), file=file)
+
+    yield add
+    settings = dict(train="images", val="images", names=dict(enumerate(classes)))
+    text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+    (folder / "data.yaml").write_text(f"# {about}\n{text}", encoding="utf-8")
+    lines = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
+    (folder / "classes.txt").write_text(lines, encoding="utf-8")
+
+
+def _with_folder(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
