@@ -2,6 +2,10 @@ import json
 from pathlib import Path
 
 import torch
+from mmengine.config import Config
+
+from mmuda.choices import METHODS
+from mmuda.engine.config_io import plain, read_config, write_config
 
 ROOT = Path(__file__).parent.parent
 
@@ -46,3 +50,58 @@ stages = dict(
 """
     )
     return path
+
+
+# A labeller with random weights, which needs no download.
+SMALL_LABELLER = {
+    "stages.labeller.model.backbone.size": (16, 1, 2),
+    "stages.labeller.model.roi_head.bbox_head.fc_out_channels": 16,
+    "stages.labeller.model.train_cfg.rcnn.sampler.num": 16,
+    "stages.labeller.adapter.crop": (8, 12),
+}
+
+
+def every_stage_config(path, scenes, iters=4, options=None):
+    """One run through every kind of stage, under the guard, with teachers that find boxes."""
+    cfg = plain(read_config("mmuda::presets/demo.py")) | plain(read_config(METHODS["auto"]))
+    for method in ("wasserstein", "da-faster"):
+        cfg["stages"] = plain(read_config(METHODS[method]).stages) | cfg["stages"]
+    cfg["stages"]["mean_teacher"] = plain(read_config(METHODS["mean-teacher"]).stages.self_training)
+    cfg = Config(cfg)
+    settings = {
+        "train_dataloader.dataset.data_root": str(scenes.source),
+        "train_dataloader.batch_size": 2,
+        "target_dataset.data_root": str(scenes.target),
+        "val_dataloader": None,
+        "select": "guard",
+        "guard": dict(images=2, checks=2),
+        "train_cfg.max_iters": iters,
+        **{f"stages.{name}.train_cfg.max_iters": iters for name in cfg.stages if name != "source"},
+        "stages.global_align.train_cfg.warmup_iters": 1,
+        "stages.labeller.train_cfg.warmup_iters": 1,
+        "stages.labeller.train_cfg.rounds": 1,
+        "stages.labeller.adapter.threshold": 0.36,
+        "stages.self_training.model_labels.threshold": 0.3,
+        "stages.mean_teacher.adapter.threshold": 0.1,
+        "stages.mean_teacher.adapter.soft": True,
+        **SMALL_LABELLER,
+    }
+    cfg.merge_from_dict(settings | (options or {}))
+    write_config(path, cfg)
+    return path
+
+
+def stage_names(run):
+    return [stage["name"] for stage in summary(run)["stages"]]
+
+
+def differences(one, other):
+    """The weights, a stage's own included, in which two finished runs differ."""
+    files = ["detector.pth", *(f"{name}/final.pth" for name in stage_names(one))]
+    stored = [(file, torch.load(one / file), torch.load(other / file)) for file in files]
+    return [
+        f"{file}: {key}"
+        for file, first, second in stored
+        for part in first.keys() & {"state_dict", "adapter"}
+        for key in changed(first[part], second[part])
+    ]

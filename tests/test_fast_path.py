@@ -3,9 +3,12 @@ from copy import deepcopy
 import pytest
 import torch
 from mmcv.ops import RoIAlign
+from mmdet.models import ResNet
 
 from mmuda.engine.optim import build_synced_wrapper
+from mmuda.models.fast.folded_norm import fixed_weights
 from mmuda.models.fast.roi_extractor import GatherRoIExtractor
+from mmuda.models.fast.sparse_rpn import SparseRPNHead
 from mmuda.models.fast_path import speed_up
 
 
@@ -55,3 +58,70 @@ def test_fused_adamw_on_channels_last_weights_equals_the_plain_one():
         reference.zero_grad()
     assert wrapper.optimizer.defaults["fused"]
     torch.testing.assert_close(fast.weight, plain.weight)
+
+
+def outputs_and_gradients(model, run, inputs):
+    leaves = [tensor.clone().requires_grad_() for tensor in inputs]
+    outputs = run(model, leaves)
+    torch.manual_seed(2)
+    # A gradient at few positions, as the sampled anchors give.
+    sum((y * torch.randn(y.shape) * (torch.rand(y.shape) < 0.02)).sum() for y in outputs).backward()
+    return outputs, [leaf.grad for leaf in leaves], {n: w.grad for n, w in model.named_parameters()}
+
+
+def assert_same_when_fast(stock, run, *inputs):
+    fast = deepcopy(stock)
+    speed_up(fast)
+    fast = deepcopy(fast)  # As a weight average copies it.
+    results = (outputs_and_gradients(model, run, inputs) for model in (fast, stock))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    return fast
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(("depth", "deep_stem"), [(18, False), (50, True)])
+def test_folded_norms_give_the_stock_values_and_gradients(depth, deep_stem, training):
+    options = dict(base_channels=2, num_stages=2, strides=(1, 2), dilations=(1, 1))
+    stock = ResNet(depth, deep_stem=deep_stem, out_indices=(1,), norm_eval=False, **options)
+    stock.double().train(training)
+    for tensor in stock.state_dict().values():
+        if tensor.ndim == 1:
+            tensor.uniform_(0.5, 1.5)
+    pixels = torch.randn(2, 3, 48, 64).double()
+    fast = assert_same_when_fast(stock, lambda model, x: model(*x), pixels)
+
+    fast.eval(), stock.eval()
+    for _ in range(2):
+        with fixed_weights(fast), torch.profiler.profile() as profile:
+            folded = fast(pixels)
+        torch.testing.assert_close(folded, stock(pixels))
+        assert "aten::batch_norm" not in {event.key for event in profile.key_averages()}
+        for model in (fast, stock):
+            model.layer1[0].conv1.weight.data *= 2
+
+
+def test_a_tap_on_a_convolution_still_sees_its_own_output(detector):
+    fast, pixels = deepcopy(detector.backbone), torch.randn(1, 3, 64, 64)
+    speed_up(fast)
+    seen = []
+    for backbone in (fast, detector.backbone):
+        backbone.bn1.running_mean += 1
+        backbone.conv1.register_forward_hook(lambda _, __, output: seen.append(output.clone()))
+        backbone.eval()
+        backbone(pixels)
+    torch.testing.assert_close(*seen)
+
+
+def test_the_sparse_rpn_gives_the_stock_values_and_gradients(detector):
+    # The last map is so small that no position of it has a gradient.
+    maps = [torch.randn(2, 32, *size) for size in ((9, 13), (3, 1), (1, 1))]
+    fast = assert_same_when_fast(
+        detector.rpn_head, lambda rpn, x: [y for part in rpn(x) for y in part], *maps
+    )
+    assert isinstance(fast, SparseRPNHead)
+
+
+@pytest.mark.parametrize("rows", [0, 3, 100])
+def test_linear_layers_give_the_stock_values_and_gradients(rows):
+    layer = torch.nn.Linear(20, 7)
+    assert_same_when_fast(layer, lambda model, x: [model(*x)], torch.randn(rows, 20))

@@ -23,7 +23,7 @@ class StrongView:
 
     def __call__(self, image: Tensor) -> Tensor:
         """(3, H, W) in BGR from 0 to 255, as mmdet's pipelines pack it."""
-        pixels = image.permute(1, 2, 0).contiguous().numpy().astype(np.float32)
+        pixels: np.ndarray = image.permute(1, 2, 0).contiguous().numpy().astype(np.float32)
         pixels = self._recolour(pixels)
         if np.random.rand() < 0.5:
             pixels = cv2.GaussianBlur(pixels, (0, 0), np.random.uniform(0.1, 2.0))

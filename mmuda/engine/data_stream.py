@@ -1,6 +1,7 @@
 """Training data that can start at any batch, without loading the ones before it."""
 
 import signal
+import time
 from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import islice
@@ -24,6 +25,7 @@ class DataStream:
         self.loader, self.seed = loader, seed
         self.rank, self.ranks = get_dist_info()
         self.drawn = 0  # By each rank.
+        self.waited = 0.0  # Seconds.
         self.recent_images: list[str] = []
         self._passes: list[Generator[Any, None, None]] = []
 
@@ -60,7 +62,7 @@ class DataStream:
         self.drawn = state["batches"] // self.ranks
 
     def _rest_of_pass(self) -> Generator[Any, None, None]:
-        stock = self.loader
+        stock, asked = self.loader, time.monotonic()
         for number, batch in DataLoader(
             _Seeded(stock.dataset, self.seed),
             batch_sampler=self._keys(self.drawn),
@@ -72,15 +74,17 @@ class DataStream:
             generator=torch.Generator(),
         ):
             self.drawn += 1
+            self.waited += time.monotonic() - asked
             if isinstance(batch, dict):
                 samples = batch.get("data_samples", ())
                 self.recent_images += [str(sample.get("img_path")) for sample in samples]
             reseed(self.seed, number)
             yield batch
+            asked = time.monotonic()
 
     def _keys(self, start: int) -> Iterator[list[_Key]]:
         order: Any = self.loader.batch_sampler
-        sampler = getattr(order, "sampler", self.loader.sampler)
+        sampler: Any = getattr(order, "sampler", self.loader.sampler)
         if self.endless:
             # Ranks take turns in one stream of batches, so their number doesn't change the stream.
             sampler.rank, sampler.world_size = 0, 1

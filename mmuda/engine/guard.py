@@ -83,7 +83,7 @@ class GuardHook(Hook):
         averages = [hook.ema_model.module for hook in runner.hooks if isinstance(hook, EMAHook)]
         runner.model.eval()  # The loop sets training mode again.
         detector = averages[0].eval() if averages else runner.detector
-        with fixed_weights(detector), runner.wrappers[0].optim_context(detector):
+        with torch.no_grad(), fixed_weights(detector), runner.wrappers[0].optim_context(detector):
             mine = self.sample[runner.rank :: runner.world_size]
             found = {index: _both_ways(detector, self.dataset[index]) for index in mine}
         found = {index: views for part in all_gather_object(found) for index, views in part.items()}

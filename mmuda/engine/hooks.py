@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,6 +14,7 @@ from mmengine.registry import HOOKS, MODELS
 from mmuda.datasets.strong_views import StrongView
 from mmuda.errors import UserError
 from mmuda.models import Adapter, GradientReversal
+from mmuda.models.fast.folded_norm import fixed_weights
 
 
 @HOOKS.register_module()
@@ -79,6 +81,20 @@ class ShareBuffersHook(Hook):
         if self.is_last_train_iter(runner):
             for buffer in runner.model.buffers():
                 broadcast(buffer)
+
+
+class FixedWeightsHook(Hook):
+    """Validation and testing change no weight, so their BN layers are folded once."""
+
+    def before_val_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+        if batch_idx == 0:  # By now, any average has been swapped in.
+            self._fixed = ExitStack()
+            self._fixed.enter_context(fixed_weights(runner.detector))
+
+    def after_val_epoch(self, runner: Any, metrics: Any = None) -> None:
+        self._fixed.close()
+
+    before_test_iter, after_test_epoch = before_val_iter, after_val_epoch
 
 
 class KeepMetricsHook(Hook):

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from mmuda.compat.distributed import wait_for_all
 from mmuda.engine.config_io import plain, walk
-from mmuda.engine.run_data import _leaves as leaves, _target_leaf as target_leaf
+from mmuda.engine.run_data import leaves, target_leaf
 from mmuda.files import write_json
 from mmuda.models.dinov2 import dinov2_architecture
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
+from operator import add
 from typing import Any
 
 import torch
@@ -34,7 +35,7 @@ class AdaptationLoop(IterBasedTrainLoop):
         """One iteration of the method."""
         raise NotImplementedError
 
-    def draw(self, batches: Iterator[DomainBatch]) -> list[DomainBatch]:
+    def draw(self, batches: Iterator[Any]) -> list[Any]:
         """The batches of one step: one, or more under gradient accumulation."""
         return list(islice(batches, self.runner.accumulated))
 
@@ -48,8 +49,11 @@ class AdaptationLoop(IterBasedTrainLoop):
             raise UserError(f"{type(self).__name__} can't accumulate. Raise the batch size.")
         pending = iter([losses] if isinstance(losses, Mapping) else losses)
         step, log_vars = f"{self.iter}/{next(self._steps)}", LogVars()
+        buffers = [(b, b.clone()) for b in self.model.buffers()] if runner.accumulated > 1 else []
         for turn in range(runner.accumulated):
-            # A batch meets the same draws whether it is a rank's or an accumulated one.
+            # An accumulated batch meets the draws and the spectral norms that a rank's would.
+            for buffer, before in buffers:
+                buffer.copy_(before)
             reseed(runner.seed, f"step/{step}/{turn * runner.world_size + runner.rank}")
             loss, parts = self.model.parse_losses(next(pending))
             with torch.autocast(get_device(), enabled=False):
@@ -166,14 +170,15 @@ class LabellerLoop(AdaptationLoop):
         self.round_iters = max(-(-(max_iters - warmup_iters) // rounds), 1)
 
     def update(self, batches: Iterator[Any]) -> LogVars:
-        if (
-            self.iter >= self.warmup_iters
-            and (self.iter - self.warmup_iters) % self.round_iters == 0
-        ):
-            self.model.renew_teacher()
-        return self.step("joint", map(self.model.losses, self.draw(batches)))
+        model, since = self.model, self.iter - self.warmup_iters
+        if since >= 0 and since % self.round_iters == 0:
+            model.renew_teacher()
+        drawn = self.draw(batches)
+        if since < 0:
+            halves = self.draw(batches)
+        else:
+            halves = self.draw(map(model.self_labelled, self.target_batches))
+        return self.step("joint", map(model.losses, map(add, drawn, halves)))
 
     def _batch(self, source: Any) -> Any:
-        if self.iter < self.warmup_iters:
-            return self.model.labelled(source) + self.model.labelled(next(self.dataloader_iterator))
-        return self.model.labelled(source) + self.model.self_labelled(next(self.target_batches))
+        return self.model.labelled(source)

@@ -47,6 +47,7 @@ RUN_KEYS = (
         "compile",
         "custom_imports",
         "env_cfg",
+        "fast_path",
         "find_unused_parameters",
         "load_from",
         "method",
@@ -140,7 +141,7 @@ def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict
 
 
 def _add_hooks(stage: dict[str, Any]) -> None:
-    """`added_hooks` join the inherited `custom_hooks`, which a list under that key would replace."""
+    """`added_hooks` join the inherited `custom_hooks`, which a list there would replace."""
     own, added = list(stage.get("custom_hooks") or ()), stage.pop("added_hooks", None) or ()
     averaged = any("EMAHook" in hook["type"] for hook in own)
     if added:

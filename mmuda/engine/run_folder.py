@@ -19,6 +19,7 @@ SUMMARY_FORMAT = 1
 FINAL_FILE = "final.pth"
 RESULT_FILE = "result.json"
 POINTER_FILE = "last_checkpoint"
+_LOCK_WAIT_SECONDS = 6  # A killed run's data workers hold its lock for up to five more.
 
 
 class RunFolder:
@@ -42,8 +43,7 @@ class RunFolder:
         """The system drops the lock when its process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            # A killed run's data workers hold it for up to five seconds more.
-            held = FileLock(self.path / ".lock").acquire(timeout=6)
+            held = FileLock(self.path / ".lock").acquire(timeout=_LOCK_WAIT_SECONDS)
         except Timeout:
             raise UserError(
                 f"Another run is using {self.path}. Wait for it to end, or choose another folder."

@@ -7,7 +7,7 @@ from mmuda.datasets.classes import ClassMap
 from mmuda.engine.export import detector_config
 from mmuda.engine.labelling import configure_labeller, teach
 from mmuda.engine.plan import SOURCE, is_auxiliary, stage_configs
-from mmuda.engine.run_data import _target_leaf as target_leaf
+from mmuda.engine.run_data import target_leaf
 from mmuda.engine.run_folder import FINAL_FILE
 from mmuda.engine.seeds import derive_seed
 from mmuda.engine.weights import without_pretrained

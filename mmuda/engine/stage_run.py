@@ -57,6 +57,7 @@ def run_stage(
         name=name, iters=runner.iter, seconds=0.0, target_ap50=ap50_of(validation.metrics)
     )
     result["metrics"] = {k: float(v) for k, v in validation.metrics.items() if isinstance(v, float)}
+    result["data_seconds"] = round(sum(stream.waited for stream in runner.streams.values()), 2)
     final = runner.snapshot(resumable=False)
     if runner.guard:
         result["ratings"] = runner.guard.ratings

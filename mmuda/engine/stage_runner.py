@@ -24,13 +24,14 @@ from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain, write_config
 from mmuda.engine.data_stream import DataStream
+from mmuda.engine.hooks import FixedWeightsHook
 from mmuda.engine.plan import batches_per_update
 from mmuda.engine.seeds import derive_seed
 from mmuda.engine.weights import init_weights, load_weights
 from mmuda.errors import UserError
 from mmuda.models import Adapter
 from mmuda.models.dss import fold_scales
-from mmuda.models.fast_path import speed_up
+from mmuda.models.fast_path import speed_up, use_library_ops
 
 CHECKPOINT_FORMAT = 1
 
@@ -53,9 +54,11 @@ class StageRunner(Runner):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.streams: dict[str, DataStream] = {}
         self.guard: Any = None
+        self._train_dataloader: Any
         self.earlier_seconds = 0.0  # What the stage took before it was resumed.
         self._began = time.monotonic()
         super().__init__(*args, **kwargs)
+        self.register_hook(FixedWeightsHook())
 
     @property
     def detector(self) -> Any:
@@ -126,7 +129,10 @@ class StageRunner(Runner):
             model = revert_sync_batchnorm(model)
         elif self.cfg.get("sync_bn"):
             model = convert_sync_batchnorm(model, self.cfg.sync_bn)
-        speed_up(model, fold=not self.cfg.get("efficient_conv_bn_eval"))
+        if self.cfg.get("fast_path", True):
+            speed_up(model, fold=not self.cfg.get("efficient_conv_bn_eval"))
+        else:
+            use_library_ops(model)
         return model
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:

@@ -15,7 +15,8 @@ from mmuda.models.adapter import Losses
 
 
 def can_distil(detector: Any) -> bool:
-    rpn, head = getattr(detector, "rpn_head", None), getattr(detector, "roi_head", None)
+    rpn = getattr(detector, "rpn_head", None)
+    head: Any = getattr(detector, "roi_head", None)
     if not (isinstance(rpn, RPNHead) and rpn.use_sigmoid_cls and type(head) is StandardRoIHead):
         return False
     box_head = head.bbox_head

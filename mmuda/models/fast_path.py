@@ -7,6 +7,7 @@ from mmcv.ops import RoIAlign
 from mmdet.models import BBoxHead, SingleRoIExtractor
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmengine.utils import apply_to
+from mmengine.utils.dl_utils import mmcv_full_available
 from torch import Tensor, nn
 
 from mmuda.models.fast.folded_norm import fold_norms
@@ -32,6 +33,13 @@ def speed_up(model: nn.Module, *, fold: bool = True) -> None:
             module.__class__ = SparseRPNHead
         if isinstance(module, BaseDenseHead | BBoxHead):
             module.register_forward_hook(_outputs_in_float32)
+
+
+def use_library_ops(model: nn.Module) -> None:
+    """For a baseline: pool with compiled mmcv or, without it, with torchvision."""
+    for module in model.modules():
+        if _averages(module) and not mmcv_full_available():
+            module.use_torchvision = True  # type: ignore[assignment]
 
 
 def has_fast_bfloat16() -> bool:

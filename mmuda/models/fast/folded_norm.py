@@ -59,14 +59,13 @@ def fold_norms(model: nn.Module) -> None:
 
 @contextmanager
 def fixed_weights(model: nn.Module) -> Iterator[None]:
-    """Run without gradients, and fold each BN once. No weight may change inside."""
+    """Fold each BN once, for a block that needs no gradient and changes no weight."""
     owners = (getattr(module.forward, "__self__", None) for module in model.modules())
     folds = [owner for owner in owners if isinstance(owner, FoldedNorm)]
     for fold in folds:
         fold.fixed = {}
     try:
-        with torch.no_grad():
-            yield
+        yield
     finally:
         for fold in folds:
             fold.fixed = None

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from mmdet.models import RPNHead
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import linear
 
 
@@ -12,7 +12,7 @@ class SparseRPNHead(RPNHead):
     """mmdet's RPN, whose backward pass visits only the positions that have a gradient."""
 
     @staticmethod
-    def fits(head: nn.Module) -> bool:
+    def fits(head: Any) -> bool:
         return type(head) is RPNHead and head.num_convs == 1
 
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
