@@ -34,6 +34,10 @@ def dinov2_architecture(size: str | Sequence[int]) -> dict[str, Any]:
     return dict(zip(("embed_dim", "depth", "num_heads"), numbers, strict=True))
 
 
+def default_weights(size: str | Sequence[int]) -> str | None:
+    return f"hf://facebook/dinov2-{size}" if isinstance(size, str) else None
+
+
 @MODELS.register_module()
 class DINOv2(nn.Module):
     """(N, 3, H, W) -> the last layer's (N, C, H / 14, W / 14).
@@ -52,7 +56,7 @@ class DINOv2(nn.Module):
         from timm.models import VisionTransformer  # A second of imports, for this stage alone.
 
         super().__init__()
-        self.weights = weights or (isinstance(size, str) and f"hf://facebook/dinov2-{size}")
+        self.weights = weights or default_weights(size)
         self.vit: Any = VisionTransformer(
             img_size=518,
             patch_size=PATCH,
