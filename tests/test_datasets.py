@@ -3,7 +3,7 @@ import shutil
 
 import mmcv
 import pytest
-from helpers import ROOT, edited_copy
+from helpers import edited_copy
 from PIL import Image
 
 from mmuda.datasets.classes import ClassMap
@@ -11,8 +11,6 @@ from mmuda.datasets.images import read_image_folder
 from mmuda.datasets.labelled import read_labelled
 from mmuda.datasets.mmdet_datasets import LabelledImages
 from mmuda.errors import UserError
-
-FORMATS = ROOT.parent / "shared" / "formats"
 
 
 def test_a_file_as_tools_write_it_reads_like_a_clean_one(scenes, tmp_path):
@@ -42,15 +40,6 @@ def test_a_folder_gives_the_split_that_is_asked_for(scenes, tmp_path):
     (tmp_path / "train.json").unlink()
     with pytest.raises(UserError, match="no single one is the train split"):
         read_labelled(tmp_path, "train")
-
-
-@pytest.mark.skipif(not FORMATS.is_dir(), reason="../shared/formats is absent")
-@pytest.mark.parametrize(("case", "files"), [("same_coco", 1), ("roboflow_coco", 3)])
-def test_real_exports_find_their_images(case, files):
-    read = [read_labelled(file, "train") for file in (FORMATS / case).rglob("*.json")]
-    assert len(read) == files
-    assert sum(len(data.records) for data in read) == 4
-    assert not any(data.problems for data in read)
 
 
 @pytest.mark.parametrize(

@@ -118,3 +118,10 @@ def test_voc_ap_on_a_hand_computed_ranking():
     )
     assert voc_ap50(results, 1) is None
     assert voc_ap50([ImageResult(truth, [], [], [])], 0) == {"all_points": 0, "11_points": 0}
+
+
+def test_ap_is_not_capped_at_a_hundred_boxes():
+    boxes = [[10 * at, 0, 10 * at + 9, 9] for at in range(150)]
+    truth = [dict(bbox=box, bbox_label=0, ignore_flag=False) for box in boxes]
+    scores = coco_ap([ImageResult(truth, boxes, [0.9] * 150, [0] * 150)], ["a"])
+    assert (scores["ap50"], scores["ap"]) == pytest.approx((100, 100))
