@@ -62,7 +62,8 @@ LAYOUTS = {
             **{f"images/{part}/1.jpg": None for part in "ab"},
             **{f"labels/{part}/1.txt": LINE for part in "ab"},
             "runs/detect/train/args.yaml": "epochs: 3",
-            "runs/detect/train/labels.jpg": None,
+            "runs/detect/predict/1.jpg": None,
+            "runs/detect/predict/labels/1.txt": LINE,
         },
         "images/a/1.jpg",
         "images/b/1.jpg",
@@ -208,7 +209,8 @@ LAYOUTS = {
     "two years of voc, trainval and test": (
         {
             "VOC2007/ImageSets/Main/test.txt": "1",
-            "VOC2012/ImageSets/Main/trainval.txt": "1",
+            "VOC2007/ImageSets/Main/val.txt": "",
+            "VOC2012/ImageSets/Main/trainval.txt": "JPEGImages/1.jpg Annotations/1.xml",
             "VOC2012/ImageSets/Segmentation/val.txt": "1",
             **{f"VOC{year}/Annotations/1.xml": XML for year in (2007, 2012)},
             **{f"VOC{year}/JPEGImages/1.jpg": None for year in (2007, 2012)},
@@ -324,6 +326,20 @@ def test_an_image_that_two_coco_files_list_counts_once(tmp_path):
     files = {"train.json": coco("1.jpg"), "all.json": coco("1.jpg", "2.jpg")}
     found = inspect(write(tmp_path, files | dict.fromkeys(["1.jpg", "2.jpg"])))
     assert (found["images"], found["boxes"], found["problems"]) == (2, {"car": 2}, [])
+
+
+def test_a_split_without_its_images_leaves_the_others_readable(tmp_path):
+    files = {"train.json": coco("1.jpg"), "val.json": coco("2.jpg"), "test.json": coco()}
+    found = inspect(write(tmp_path, files | {"val/2.jpg": None}))
+    assert (found["images"], len(found["problems"])) == (1, 2)
+    with pytest.raises(UserError, match="none of the usual places"):
+        read_labelled(tmp_path, "train")
+
+
+def test_a_declared_folder_may_be_a_link_to_one_beside_it(tmp_path):
+    files = {"data.yaml": "train: images\nnames: [car]", "labels/1.txt": LINE}
+    (write(tmp_path, files | {"JPEGImages/1.jpg": None}) / "images").symlink_to("JPEGImages")
+    assert list(map(flat, read_labelled(tmp_path, "train").records)) == [[CAR]]
 
 
 ENTITIES = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'

@@ -9,7 +9,7 @@ from mmuda.datasets.coco_images import find_coco_images
 from mmuda.datasets.foreign import refuse_foreign
 from mmuda.datasets.headers import read_headers
 from mmuda.datasets.label_files import read_json
-from mmuda.datasets.records import Box, Collection, Record, StatedSizes, hull
+from mmuda.datasets.records import Box, Collection, NoImages, Record, StatedSizes, hull
 from mmuda.datasets.tree import Tree
 from mmuda.errors import UserError
 
@@ -42,7 +42,7 @@ def _parse(file: Path, coco: dict[str, Any], tree: Tree | None, decode: bool) ->
     names = {key: _name(file, category) for key, category in categories.items()}
     images, annotations = _by_id(file, coco["images"], "images"), coco["annotations"]
     if not images:
-        raise UserError(f"{file} lists no images. Export the data set again.")
+        raise NoImages(f"{file} lists no images. Export the data set again.")
     # By id, so that the order of the file's entries decides nothing.
     ordered = sorted(names, key=lambda key: (len(key), key))
     data = Collection(file, [], list(dict.fromkeys(names[key] for key in ordered)), format="coco")

@@ -9,7 +9,7 @@ from mmuda.datasets.coco_images import split_of_file
 from mmuda.datasets.label_files import MAX_SET_BYTES, peek, read_bytes, read_json
 from mmuda.datasets.locating import fold, stem_of
 from mmuda.datasets.pairing import label_stem
-from mmuda.datasets.records import Collection, Record
+from mmuda.datasets.records import Collection, NoImages, Record
 from mmuda.datasets.splits import choose_split
 from mmuda.datasets.tree import Tree
 from mmuda.errors import UserError, some_of
@@ -73,7 +73,11 @@ def _read_all(path: Path, tree: Tree, splits: dict[str, str | None]) -> Collecti
     data = Collection(path, [], format="coco")
     records: dict[Path, Record] = {}
     for file, split in splits.items():
-        part = read_coco(Path(file), tree)
+        try:
+            part = read_coco(Path(file), tree)
+        except NoImages as error:  # One split may be empty, or not downloaded.
+            data.problems.append(str(error))
+            continue
         data.classes += part.classes
         data.notes += part.notes
         data.problems += part.problems
@@ -94,6 +98,7 @@ def _read_all(path: Path, tree: Tree, splits: dict[str, str | None]) -> Collecti
     data.records = list(records.values())
     data.classes = list(dict.fromkeys(data.classes))
     data.problems = list(dict.fromkeys(data.problems))
+    data.check_not_empty()
     return data
 
 

@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 
 from mmuda.datasets.locating import ImageIndex, fold, stem_of
+from mmuda.datasets.records import NoImages
 from mmuda.datasets.splits import split_of_folder, split_within
 from mmuda.datasets.tree import IMAGE_SUFFIXES, ROLES, Tree, folder_of, suffix_of
-from mmuda.errors import UserError
 
 
 def split_of_file(file: str, tree: Tree) -> str | None:
@@ -43,7 +43,7 @@ def find_coco_images(
         for name, path in zip(names, expected, strict=True)
     ]
     if not present and paths == expected:
-        raise UserError(
+        raise NoImages(
             f"{file} lists {names[0]}, which is in none of the usual places. "
             f"Put its images in {places[0]}."
         )

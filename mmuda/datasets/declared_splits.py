@@ -1,6 +1,7 @@
 """The splits that a data set states: in data.yaml or obj.data, or in lists such as val.txt."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from mmuda.datasets.tree import (
 )
 from mmuda.datasets.yolo_settings import Settings
 
+_LABEL_COLUMN = re.compile(r"\s\S+\.xml$")  # PaddleDetection's lists name both files.
 _OTHER_TASKS = ("segmentation", "layout", "action")  # VOC's lists beside ImageSets/Main
 
 
@@ -50,7 +52,7 @@ class DeclaredSplits:
         for split, place in self.places:
             members = self.members.setdefault(split, set())
             if place not in self.lists:
-                inside = {each.path for each in index.folders if is_within(each.path, place)}
+                inside = {each.path for each in index.folders if _leads_into(each.path, place)}
                 members.update(image for image in images if folder_of(image) in inside)
                 continue
             # KITTI's val.txt names images in training/, so only a folder that exists binds.
@@ -63,28 +65,34 @@ class DeclaredSplits:
                     self.missing[split][fold(stem_of(written.replace("\\", "/")))] = problem
 
 
+def _leads_into(folder: str, place: str) -> bool:
+    """A folder with two names, such as images -> JPEGImages, was walked under only one."""
+    return is_within(folder, place) or is_within(os.path.realpath(folder), os.path.realpath(place))
+
+
 def _lists(tree: Tree) -> list[tuple[str, str]]:
     files = [
         (split, file)
         for file in tree.files(".txt")
         if (split := split_called(file.rpartition(os.sep)[2][:-4]))
-        # train01.txt may as well be the labels of train01.jpg.
-        if len(peek(file).lstrip().partition("\n")[0].split()) < 5 or _names_image(peek(file))
     ]
+    # train01.txt may as well be the labels of train01.jpg.
     stems = {fold(stem_of(image)) for image in tree.images} if files else set()
-    files = [(split, file) for split, file in files if fold(Path(file).stem) not in stems]
+    files = [(s, f) for s, f in files if fold(Path(f).stem) not in stems and _is_list(f)]
     main = [place for place in files if Path(place[1]).parent.name.lower() not in _OTHER_TASKS]
     return main or files
 
 
-def _names_image(text: str) -> bool:
-    return suffix_of(text.lstrip().partition("\n")[0].strip()) in IMAGE_SUFFIXES
+def _is_list(file: str) -> bool:
+    """Not empty, and not the labels of an image that is missing."""
+    line = peek(file).strip().partition("\n")[0].strip()
+    return 0 < len(line.split()) < 5 or suffix_of(line) in IMAGE_SUFFIXES
 
 
 def _entries(file: str) -> Iterator[tuple[int, str]]:
     for number, line in read_lines(file, MAX_SET_BYTES):
         if not line.startswith("#"):
-            yield number, line.strip('"')
+            yield number, _LABEL_COLUMN.sub("", line).strip('"')
 
 
 def _listed_folders(file: str) -> set[str]:

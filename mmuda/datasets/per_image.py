@@ -56,10 +56,14 @@ class PerImageLabels:
 
     def read(self, path: Path, wanted: str | None) -> Collection:
         assert self.format
-        data = Collection(path, [], format=self.format, notes=list(self.notes))
+        data = Collection(path, [], format=self.format, notes=self.notes)
         data.protocol = self.format.upper()
         self.declared.find_members(self._images, self.index, self.labels)
         images, unlabelled = self._usable_images()
+        if strays := self._stray_folders([*images, *unlabelled]):
+            data.notes.append(
+                f"the images in {some_of(strays, 3)} have no labels, and are left out"
+            )
         splits, chosen = self._splits(images), None
         if wanted and splits:
             chosen, choice = choose_split(path, splits, wanted)
@@ -100,6 +104,10 @@ class PerImageLabels:
             ):
                 (images if self.format == "yolo" else unlabelled).append(image)
         return images, unlabelled
+
+    def _stray_folders(self, images: list[str]) -> list[str]:
+        used = set(map(folder_of, [*images, *self.labels]))
+        return [each.path for each in self.index.folders if not (each.derived or each.path in used)]
 
     def _splits(self, images: list[str]) -> dict[str, set[str]]:
         """A list outranks a folder's name. What is in no split trains, unless train has a list."""

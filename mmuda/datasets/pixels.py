@@ -29,6 +29,8 @@ def read_pixels(path: str | Path) -> np.ndarray:
     pixels = _decode(path, cv2.IMREAD_COLOR) if header.ordinary else None
     if pixels is None or pixels.shape[:2] != (header.height, header.width):
         pixels = _read_unusual(path, header)
+    if pixels.shape[:2] != (header.height, header.width):
+        raise UnreadableImage("its header and its pixels disagree on its size")
     return pixels
 
 

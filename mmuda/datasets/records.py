@@ -11,6 +11,10 @@ from mmuda.errors import UserError, some_of
 Corners = tuple[float, float, float, float]
 
 
+class NoImages(UserError):
+    """Not one of the images that labels name is there."""
+
+
 class Box(NamedTuple):
     """Corners are in pixels of the upright image. A crowd is a region to ignore, not an object."""
 
@@ -69,7 +73,7 @@ class Collection:
         if not self.records:
             part = f" ({self.protocol})" if self.protocol else ""
             causes = "".join(f"\n  {problem}" for problem in self.problems[:5])
-            raise UserError(
+            raise NoImages(
                 f"No image of {self.path}{part} can be read. Copy the images again, and keep them "
                 f"in the data set's folder.{causes}"
             )

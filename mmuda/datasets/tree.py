@@ -1,6 +1,7 @@
 """The files of a folder. Paths are plain strings here: pathlib is too slow for 100,000 of them."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,9 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".t
 IMAGE_FOLDERS = ("images", "JPEGImages", "image_2", "image", "imgs", "img", "data")
 LABEL_FOLDERS = ("labels", "Annotations", "annotations", "label_2", "label", "xmls", "xml", "ann")
 ROLES = {name.lower() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+# Ultralytics leaves its predictions here, laid out just like labels; mmengine its logs.
+_BYPRODUCTS = re.compile(r"/(runs/(detect|segment|obb|pose)|vis_data)/")
 
 
 def walk_files(folder: str | Path, visited: set[str] | None = None) -> Iterator[str]:
@@ -22,7 +25,7 @@ def walk_files(folder: str | Path, visited: set[str] | None = None) -> Iterator[
         names = sorted((entry.name, entry.is_dir()) for entry in entries)
     prefix = os.path.join(folder, "")
     for name, is_folder in names:
-        if name.startswith(".") or name in _SYSTEM_FOLDERS or name == "lost+found":
+        if name.startswith(".") or name in _SYSTEM_FOLDERS:
             continue
         if is_folder:
             yield from walk_files(prefix + name, visited)
@@ -64,6 +67,8 @@ class Tree:
 
     def add(self, folder: str) -> None:
         for path in walk_files(folder, self._visited):
+            if _BYPRODUCTS.search(path, len(folder)):
+                continue
             suffix = suffix_of(path)
             (self.images if suffix in IMAGE_SUFFIXES else self.others[suffix]).append(path)
 

@@ -88,6 +88,8 @@ class ClassFinder:
             if not found and os.access(above, os.R_OK):
                 files = sorted(str(file) for file in above.iterdir() if file.name[0] != ".")
                 found = self._first_of([f for f in files if _is_list(f) or _has_names(f)])
+        if found and not is_within(str(found.file), self.tree.root):
+            self._note(f"class names are from {found.file}")
         return found or YoloClasses(None, {})
 
     def _first_of(self, files: list[str]) -> YoloClasses | None:
@@ -105,10 +107,13 @@ class ClassFinder:
                     f"{chosen.file} and {other.file} give different names to the same class "
                     "numbers. Remove the wrong one, or give the right .yaml file as the data set."
                 )
-            note = f"class names are from {chosen.file}; {other.file} has others"
-            if differing and note not in self.notes:
-                self.notes.append(note)
+            if differing:
+                self._note(f"class names are from {chosen.file}; {other.file} has others")
         return chosen
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _classes_in(self, file: str) -> YoloClasses | None:
         if file not in self._read:
