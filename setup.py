@@ -4,5 +4,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["mmuda*"]), "mmuda.configs"],
     package_dir={"mmuda.configs": "configs"},
-    package_data={"mmuda.configs": ["**/*.py", "**/*.md"]},
+    package_data={"mmuda.configs": ["**/*.py", "**/*.md"], "mmuda.report": ["*.html", "*.css"]},
 )

@@ -136,7 +136,7 @@ def test_an_export_trains_anew_from_a_pretrained_backbone(scenes, tmp_path):
     cfg = composed(
         scenes.source, detector=tmp_path / "detector.py", cfg_options=dict(image_size=512)
     )
-    assert cfg["model"]["backbone"]["init_cfg"]["checkpoint"] == "hf://timm/resnet18.tv_in1k"
+    assert cfg["model"]["backbone"]["init_cfg"]["checkpoint"] == "torchvision://resnet18"
     assert cfg["train_pipeline"] == TINY["train_pipeline"]
 
 

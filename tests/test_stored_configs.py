@@ -96,7 +96,7 @@ class MakesAFolder:
         return os.makedirs, (str(self.path),)
 
 
-@pytest.mark.parametrize("name", ["torchvision://resnet18", "open-mmlab://resnet18_v1c"])
+@pytest.mark.parametrize("name", ["torchvision://alexnet", "open-mmlab://resnet18_v1c"])
 def test_model_zoos_go_through_the_safe_reader(tmp_path, monkeypatch, name):
     def download(_url, path):
         torch.save({"w": MakesAFolder(tmp_path / "ran")}, path)

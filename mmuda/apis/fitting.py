@@ -23,6 +23,8 @@ _LOST, _SMALL, _AMPLE = 8, 12, 32
 _LONGEST_SIDE = 2048
 _WASTEFUL_ZOOM = 2.5
 _MATCHING_IOU, _ENOUGH_MATCHED, _WORTH_MOVING = 0.4, 0.75, 0.05
+# For the ratios of height to width: a factor, and a power that spreads them.
+_SHAPE_MOVES = ((1, 1), (1, 2), (0.5, 1), (2, 1), (0.25, 1), (4, 1))
 
 
 @dataclass
@@ -96,7 +98,7 @@ def fit_anchors(settings: Settings, boxes: SourceBoxes, *, move: bool = True) ->
     if move and own < _ENOUGH_MATCHED:
         chosen = generator
         # The smallest moves come first, and a larger one must be worth it.
-        for shape, size in product((1, "wider", 0.5, 2, 0.25, 4), (1, 0.5, 2, 0.25, 4)):
+        for shape, size in product(_SHAPE_MOVES, (1, 0.5, 2, 0.25, 4)):
             moved = _moved(generator, size, shape)
             if (share := _matched(moved, sizes)) > best + _WORTH_MOVING:
                 chosen, best = moved, share
@@ -136,15 +138,15 @@ def _raise_to(node: Settings, least: dict[str, int]) -> None:
     node.update({key: least[key] for key in least if 0 < (node.get(key) or 0) < least[key]})
 
 
-def _moved(generator: Settings, size: float, shape: float | str) -> Settings:
+def _moved(generator: Settings, size: float, shape: tuple[float, int]) -> Settings:
     moved = plain(generator)
     if short_type(moved) == "YOLOAnchorGenerator":
         moved["base_sizes"] = (np.array(moved["base_sizes"]) * size).tolist()
     elif short_type(moved) == "AnchorGenerator":
         key = "scales" if moved.get("scales") else "octave_base_scale"
         moved[key] = (np.array(moved[key]) * size).tolist()
-        ratios = np.array(moved["ratios"])
-        moved["ratios"] = (ratios**2 if isinstance(shape, str) else ratios * shape).tolist()
+        factor, spread = shape
+        moved["ratios"] = [factor * ratio**spread for ratio in moved["ratios"]]
     return moved
 
 

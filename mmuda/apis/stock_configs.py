@@ -1,7 +1,6 @@
 """Give any mmdet config the form of a preset: our data sets, and a short schedule in iterations."""
 
 import math
-import re
 from typing import Any
 
 from mmuda.apis.image_scale import use_test_pipeline
@@ -16,7 +15,6 @@ Settings = dict[str, Any]
 # The bounds of a converted schedule are the lengths of the two presets.
 PRESET_ITERS, _MOST_ITERS = 800, 4000
 _BATCH = 4
-_HUB_RESNET = "hf://timm/{}.tv_in1k"
 _KEPT = (
     "activation_checkpointing",
     "custom_imports",
@@ -82,9 +80,6 @@ def as_preset(cfg: Settings, origin: object, notes: list[str]) -> Settings:
         _take_train_pipeline(settings, dict(pipeline=steps))
     if cfg.get("optim_wrapper"):
         _take_optimizer(settings, cfg, notes)
-    for node in walk(model):  # The same weights, from where the presets take theirs.
-        if name := re.fullmatch(r"torchvision://(resnet\d+)", str(node.get("checkpoint"))):
-            node["checkpoint"] = _HUB_RESNET.format(name[1])
     return settings
 
 
@@ -96,7 +91,7 @@ def restart_backbone(backbone: Settings) -> None:
         return
     standard = dict(style="pytorch", base_channels=64, deep_stem=False, in_channels=3)
     if is_resnet and all(backbone.get(key, value) == value for key, value in standard.items()):
-        checkpoint = _HUB_RESNET.format(f"resnet{backbone['depth']}")
+        checkpoint = f"torchvision://resnet{backbone['depth']}"
         backbone["init_cfg"] = dict(type="Pretrained", checkpoint=checkpoint)
     else:
         backbone.update(frozen_stages=-1, norm_eval=False)

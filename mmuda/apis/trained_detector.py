@@ -162,5 +162,5 @@ def _comparable(value: Any) -> Any:
 
 def _classes_in(cfg: Settings) -> list[str]:
     nodes = walk([cfg.get("train_dataloader"), cfg.get("test_dataloader")])
-    described = next((node["metainfo"] for node in nodes if node.get("metainfo")), {})
+    described: Any = next((node["metainfo"] for node in nodes if node.get("metainfo")), {})
     return classes_of(dict(meta=dict(dataset_meta=described)))

@@ -1,6 +1,7 @@
 """Fetch, read and write checkpoints."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,11 @@ def _load_from_zoo(name: str, map_location: Any = None) -> Any:
     cached = Path(torch.hub.get_dir(), "checkpoints", Path(place).name)
     if cached.is_file():
         stored = _load_file(str(cached))
+    elif re.fullmatch(r"torchvision://resnet\d+", name):
+        try:  # The same weights, from where the presets take theirs: one host to reach, not two.
+            stored = _load_from_hub(f"hf://timm/{model}.tv_in1k")
+        except UserError:
+            stored = _load_url(place)
     elif place.startswith(("http://", "https://")):
         stored = _load_url(place)
     else:

@@ -63,10 +63,10 @@ def plain(value: Any) -> Any:
     return value
 
 
-def write_config(path: Path, cfg: Any) -> None:
+def write_config(path: Path, cfg: Any, comment: str = "") -> None:
     """Unlike `Config.dump`, keep the order of the stages, and keep users' text as text."""
     lines = (f"{key} = {_source(value, '')}\n" for key, value in plain(cfg).items())
-    write_text(path, "".join(lines))
+    write_text(path, "".join([*(f"# {line}\n" for line in comment.splitlines()), *lines]))
 
 
 def _source(value: Any, indent: str) -> str:

@@ -9,11 +9,20 @@ from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS
 
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain, short_type, walk, write_config
+from mmuda.engine.console import say
+from mmuda.engine.unusual_images import unusual_images
 from mmuda.engine.weights import without_pretrained
-from mmuda.errors import UserError
+from mmuda.errors import UserError, some_of
 from mmuda.models.dss import fold_scales
 
 CONFIG_FILE, WEIGHTS_FILE = "detector.py", "detector.pth"
+# The key of an export that names some of the run's images which stock mmdet would misread.
+UNUSUAL_IMAGES = "unusual_images"
+LOADER_ADVICE = """\
+mmdet's own loader reads some of this run's images differently from how training saw them.
+Give mmdet their pixels, not their paths:
+    from mmuda.datasets.pixels import read_pixels
+    inference_detector(model, read_pixels(path))"""
 _STOCK = ("mmcv", "mmdet", "mmengine", "torch")
 
 
@@ -44,6 +53,8 @@ def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[st
         node.pop("_scope_", None)
         if (node.get("conv_cfg") or {}).get("type") == "DSSConv":
             del node["conv_cfg"]
+    if unusual := cfg.get(UNUSUAL_IMAGES) or unusual_images(cfg):
+        exported[UNUSUAL_IMAGES] = list(unusual)
     if modules := _own_modules(exported):
         exported["custom_imports"] = dict(imports=modules)
     return exported
@@ -66,7 +77,10 @@ def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
     write_checkpoint(
         folder / WEIGHTS_FILE, dict(state_dict=state, meta=dict(dataset_meta=metainfo))
     )
-    write_config(folder / CONFIG_FILE, config)
+    unusual = config.get(UNUSUAL_IMAGES)
+    write_config(folder / CONFIG_FILE, config, comment=LOADER_ADVICE if unusual else "")
+    if unusual:
+        say(f"Note, for images such as {some_of(unusual)}:\n{LOADER_ADVICE}")
 
 
 def palette(size: int) -> list[tuple[int, ...]]:

@@ -80,7 +80,7 @@ def vetted(part: Any) -> Any:
 
 def registered_names() -> dict[str, str]:
     """The name under which each known part is registered, also by the name of its class."""
-    kinds = {}
+    kinds: dict[str, Any] = {}
     for registry in (MODELS, TASK_UTILS, TRANSFORMS, WEIGHT_INITIALIZERS):
         registry.import_from_location()
         kinds |= {**registry.root.module_dict, **registry.module_dict}

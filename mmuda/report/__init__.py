@@ -1,1 +1,1 @@
-"""Pictures of what a run did."""
+"""The page and the pictures that show what a run did."""

@@ -1,0 +1,144 @@
+"""The parts of the report that come from a run's config, results and logs."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from mmuda.datasets.copies import exact_copies
+from mmuda.engine.config_io import short_type, walk
+from mmuda.engine.plan import SOURCE, is_auxiliary
+from mmuda.engine.run_folder import RESULT_FILE, read_result
+from mmuda.errors import some_of
+from mmuda.report.charts import line_chart
+
+Config = dict[str, Any]
+
+_CLASS_PREFIX = "coco/ap50/"
+_CLASSES_SHOWN = 300
+_CRITIC_KEYS = ("distance", "loss_critic", "loss_alignment")
+
+
+def protocol(cfg: Config, exported: Config, data: dict[str, Any], summary: Config) -> Config:
+    """`data` has the run's data sets by role."""
+    model = exported["model"]
+    backbone = " ".join(str(model["backbone"].get(key, "")) for key in ("type", "depth")).strip()
+    rows = {"Method": summary["method"], "Detector": f"{short_type(model)} on {backbone}"}
+    pretrained = [node["checkpoint"] for node in walk(cfg["model"]) if node.get("checkpoint")]
+    rows["Starting weights"] = (
+        cfg.get("weights") or cfg.get("load_from") or some_of(pretrained) or "random"
+    )
+    steps = exported["test_dataloader"]["dataset"]["pipeline"]
+    if scale := next((step["scale"] for step in steps if step.get("scale")), None):
+        sides = scale if isinstance(scale, list | tuple) else [scale]
+        rows["Image size"] = f"up to {' by '.join(map(str, sides))} pixels"
+    groups = (
+        name if members in ([name], []) else f"{name} ({', '.join(members)})"
+        for name, members in exported["class_groups"]
+    )
+    rows["Classes"] = some_of(groups, 40)
+    roles = dict(source="Source, labelled", target="Target, unlabelled", val="Val, only scored")
+    for role, dataset in data.items():
+        origin = getattr(dataset, "origin", None) or dataset.ann_file
+        rows[roles[role]] = f"{len(dataset):,} images in {origin}"
+    by_guard = "by the guard, without labels" if "guard" in summary else "the last one"
+    return rows | {"Exported checkpoint": by_guard, "Seed": summary["seed"]}
+
+
+def overlaps(data: dict[str, Any]) -> dict[str, int]:
+    """How many val files each training set has too. Whoever reads the scores needs to know."""
+    if "val" not in data:
+        return {}
+    paths = {
+        role: [Path(dataset.get_data_info(index)["img_path"]) for index in range(len(dataset))]
+        for role, dataset in data.items()
+    }
+    scored = paths.pop("val")
+    return {role: count for role in paths if (count := len(exact_copies(scored, paths[role])))}
+
+
+def scores(stages: list[Config], summary: Config) -> Config:
+    """A row for each stage and, if the guard chose no stage's last checkpoint, one for that."""
+    guard, rows = summary.get("guard"), []
+    for stage, line in zip(stages, summary["stages"], strict=True):
+        result = read_result(Path(stage["work_dir"], RESULT_FILE)) or {}
+        row = _row(line["name"], line["iters"], line["target_ap50"], result.get("metrics"))
+        row.update(time=tqdm.format_interval(line["seconds"]), auxiliary=is_auxiliary(stage))
+        if line["name"] == summary["selected"] and guard and guard["iter"] != line["iters"]:
+            early = _row(
+                row["name"], guard["iter"], guard["target_ap50"], result.get("best_metrics")
+            )
+            rows.append(early | dict(exported=True))
+        else:
+            row["exported"] = line["name"] == summary["selected"]
+        rows.append(row)
+    classes = [name for name in summary["classes"] if any(name in row["per_class"] for row in rows)]
+    return dict(
+        rows=rows,
+        scored=any(row["ap50"] is not None for row in rows),
+        before=next((row for row in rows if row["name"] == SOURCE), None),
+        after=next((row for row in rows if row["exported"]), None),
+        classes=classes[:_CLASSES_SHOWN],
+        more_classes=len(classes[_CLASSES_SHOWN:]),
+    )
+
+
+def _row(name: str, iters: int, ap50: float | None, metrics: dict[str, float] | None) -> Config:
+    metrics = metrics or {}
+    per_class = {
+        key.removeprefix(_CLASS_PREFIX): value
+        for key, value in metrics.items()
+        if key.startswith(_CLASS_PREFIX)
+    }
+    row = dict(name=name, iters=iters, ap50=ap50, ap=metrics.get("coco/ap"), per_class=per_class)
+    return row | dict(time="", auxiliary=False, exported=False)
+
+
+def curves(stages: list[Config]) -> list[Config]:
+    charts = []
+    for stage in stages:
+        logged, name = _scalars(Path(stage["work_dir"])), stage["stage"]
+        heads = (stage.get("adapter") or {}).get("heads", ())
+        judging = {*_CRITIC_KEYS, "loss_consistency", *(f"loss_{head}" for head in heads)}
+        if "distance" in logged:  # mmengine averages only what is called a loss.
+            logged["distance"] = [(at, -loss) for at, loss in logged.pop("loss_critic", ())]
+        critics = {key: logged[key] for key in logged if key in judging}
+        losses = {key: logged[key] for key in logged if "loss" in key and key not in judging}
+        # A transformer has a set of losses for each of its layers.
+        losses = dict(sorted(losses.items(), key=lambda item: item[0].count("."))[:8])
+        charts.append(line_chart(f"{name}: losses", losses, zero=True))
+        charts.append(line_chart(f"{name}: critic", critics, zero=True))
+    return list(filter(None, charts))
+
+
+def guard_chart(summary: Config) -> Config | None:
+    """The stages' ratings end to end, from the unadapted detector's 0."""
+    guard = summary.get("guard") or {}
+    lines, marks, start = {}, {}, 0
+    for stage in summary["stages"]:
+        ratings = [entry for entry in guard.get("ratings", ()) if entry["stage"] == stage["name"]]
+        if ratings:
+            rated = [(start + e["iter"], e["rating"]) for e in ratings if e["rating"] is not None]
+            lines[stage["name"]] = rated if start else [(0, 0), *rated]
+            if stage["name"] == guard["stage"]:
+                marks["exported"] = start + guard["iter"]
+            start += stage["iters"]
+    title = "The guard's rating; the unadapted detector's is 0"
+    marks = marks or {"exported": 0}
+    return line_chart(title, lines, "iteration of adaptation", marks=marks, zero=True)
+
+
+def _scalars(folder: Path) -> dict[str, list[tuple[float, float]]]:
+    """A resumed stage has a log for each start, and the later one holds."""
+    logged: dict[str, dict[int, float]] = defaultdict(dict)
+    for log in sorted(folder.glob("*/vis_data/scalars.json")):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError):  # a line that a kill cut short
+                entry = json.loads(line)
+                for key, value in entry.items():
+                    if "iter" in entry and isinstance(value, int | float):  # Val's have no `iter`.
+                        logged[key][entry["iter"]] = value
+    return {key: sorted(values.items()) for key, values in logged.items()}

@@ -1,0 +1,129 @@
+"""Write a finished run's report.html."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.registry import DATASETS
+
+from mmuda import __version__
+from mmuda.engine import report_records
+from mmuda.engine.checkpoints import read_checkpoint
+from mmuda.engine.config_io import plain, read_config, short_type, walk
+from mmuda.engine.console import say
+from mmuda.engine.export import (
+    CONFIG_FILE,
+    LOADER_ADVICE,
+    UNUSUAL_IMAGES,
+    WEIGHTS_FILE,
+    detector_config,
+    palette,
+)
+from mmuda.engine.plan import SOURCE, is_auxiliary
+from mmuda.engine.report_samples import Detector, compare
+from mmuda.engine.run_data import leaves, target_leaf
+from mmuda.engine.run_folder import FINAL_FILE
+from mmuda.files import write_text
+from mmuda.models.dss import fold_scales
+from mmuda.report.page import render_page
+
+Config = dict[str, Any]
+
+REPORT_FILE = "report.html"
+_POINTS_PER_CURVE = 40
+
+
+def record_curves(stage: Config) -> None:
+    """Make a stage log often enough for a curve, and to a file, whatever other backends it has."""
+    logger = (stage.get("default_hooks") or {}).get("logger")
+    if logger and (iters := stage["train_cfg"].get("max_iters")):
+        logger["interval"] = min(logger.get("interval", 10), max(iters // _POINTS_PER_CURVE, 1))
+        if processor := stage.get("log_processor"):
+            processor["window_size"] = min(processor.get("window_size", 10), 2 * logger["interval"])
+    if visualizer := stage.get("visualizer"):
+        backends = list(walk(visualizer.get("vis_backends")))
+        if not any(short_type(backend) == "LocalVisBackend" for backend in backends):
+            others = visualizer.get("vis_backends") or []
+            others = [others] if isinstance(others, dict) else others
+            visualizer["vis_backends"] = [*others, dict(type="LocalVisBackend")]
+
+
+def write_run_report(folder: Path, cfg: Config, stages: list[Config], summary: Config) -> None:
+    """Never raises: a part that fails is named, in the terminal and on the page, and left out."""
+    failures: list[str] = []
+
+    def attempt(part: str, make: Callable[[], Any]) -> Any:
+        try:
+            return make()
+        except Exception as error:
+            failures.append(f"{part}: {type(error).__name__}: {error}")
+            say(f"The report lacks {failures[-1]}\nThe detector is not affected.")
+            return None
+
+    def write() -> None:
+        exported = plain(read_config(folder / CONFIG_FILE))
+        data = attempt("its data sets", lambda: _open_data(cfg, exported)) or {}
+        parts: dict[str, tuple[str, Callable[[], Any]]] = dict(
+            protocol=(
+                "the protocol",
+                lambda: report_records.protocol(cfg, exported, data, summary),
+            ),
+            overlaps=("the check of val", lambda: report_records.overlaps(data)),
+            scores=("the scores", lambda: report_records.scores(stages, summary)),
+            curves=("the curves", lambda: report_records.curves(stages)),
+            guard_chart=("the guard's ratings", lambda: report_records.guard_chart(summary)),
+            samples=("the pictures", lambda: _samples(folder, cfg, stages, exported, data)),
+        )
+        page = render_page(
+            **{key: attempt(*part) for key, part in parts.items()},
+            name=folder.resolve().name,
+            summary=summary,
+            colours=palette(len(summary["classes"])),
+            unusual_images=exported.get(UNUSUAL_IMAGES),
+            loader_advice=LOADER_ADVICE,
+            needs_import=bool(exported.get("custom_imports")),
+            failures=failures,
+            version=__version__,
+        )
+        write_text(folder / REPORT_FILE, page)
+
+    with torch.random.fork_rng(devices=[]):  # Building a model draws its first weights.
+        attempt("its page", write)
+
+
+def _open_data(cfg: Config, exported: Config) -> dict[str, Any]:
+    pipeline = exported["test_dataloader"]["dataset"]["pipeline"]
+    by_role = dict(
+        source=leaves(cfg["train_dataloader"]),
+        target=[target_leaf(cfg)] if cfg.get("target_dataset") else [],
+        val=leaves(cfg.get("val_dataloader")),
+    )
+    return {
+        role: DATASETS.build(plain(found[0] | dict(pipeline=pipeline)))
+        for role, found in by_role.items()
+        if found
+    }
+
+
+def _samples(
+    folder: Path, cfg: Config, stages: list[Config], exported: Config, data: dict[str, Any]
+) -> Config | None:
+    if "target" not in data:
+        return None
+    after = read_checkpoint(folder / WEIGHTS_FILE)["state_dict"]
+    before = _unadapted(cfg, stages, exported)
+    if before and all(key in before[1] and after[key].equal(before[1][key]) for key in after):
+        before = None
+    return compare(before, (exported["model"], after), data["source"], data["target"])
+
+
+def _unadapted(cfg: Config, stages: list[Config], exported: Config) -> Detector | None:
+    first = next(stage for stage in stages if not is_auxiliary(stage))
+    if first["stage"] == SOURCE:
+        path, config = Path(first["work_dir"], FINAL_FILE), first["detector"]
+    elif path := first.get("load_from"):
+        config = detector_config(cfg, exported["class_groups"])
+    else:  # The run's one stage began at random.
+        return None
+    return config["model"], fold_scales(read_checkpoint(path)["state_dict"])

@@ -1,0 +1,30 @@
+"""Render report.html: one file, which fetches nothing."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from PIL import Image
+
+_PICTURE_SIDE = 720
+
+
+def render_page(**content: Any) -> str:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("page.html").render(content)
+    return page.encode(errors="replace").decode()  # A file's name may not be valid UTF-8.
+
+
+def data_url(picture: Image.Image) -> str:
+    picture, stored = picture.copy(), io.BytesIO()
+    picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    picture.save(stored, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(stored.getvalue()).decode()}"
