@@ -342,6 +342,13 @@ def test_a_declared_folder_may_be_a_link_to_one_beside_it(tmp_path):
     assert list(map(flat, read_labelled(tmp_path, "train").records)) == [[CAR]]
 
 
+def test_class_names_that_look_alike_are_one(tmp_path):
+    spellings = ("caf\u00e9 car", " cafe\u0301\u00a0car")
+    write(tmp_path, {"1.jpg": None, "1.xml": voc(*((name, 1, 1, 9, 9) for name in spellings))})
+    assert inspect(tmp_path)["boxes"] == {spellings[0]: 2}
+    assert inspect(tmp_path, classes=[f"a={spellings[1]}"])["boxes"] == {"a": 2}
+
+
 ENTITIES = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'
 
 

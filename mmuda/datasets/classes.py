@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mmuda.datasets.records import Collection
+from mmuda.datasets.records import Collection, class_name
 from mmuda.errors import UserError, some_of
 
 
@@ -17,7 +17,9 @@ class ClassMap:
 
     def __init__(self, entries: Iterable[str | Sequence[Any]]) -> None:
         groups: list[Any] = [(e, [e]) if isinstance(e, str) else e for e in entries]
-        self.groups = [(name, list(dict.fromkeys(members))) for name, members in groups]
+        self.groups = [
+            (name, list(dict.fromkeys(map(class_name, members)))) for name, members in groups
+        ]
         self.names = [name for name, _ in self.groups]
         members = [member for _, group in self.groups for member in group]
         for listed in (self.names, members):

@@ -9,7 +9,7 @@ from mmuda.datasets.coco_images import find_coco_images
 from mmuda.datasets.foreign import refuse_foreign
 from mmuda.datasets.headers import read_headers
 from mmuda.datasets.label_files import read_json
-from mmuda.datasets.records import Box, Collection, NoImages, Record, StatedSizes, hull
+from mmuda.datasets.records import Box, Collection, NoImages, Record, StatedSizes, class_name, hull
 from mmuda.datasets.tree import Tree
 from mmuda.errors import UserError
 
@@ -115,7 +115,7 @@ def _by_id(file: Path, entries: list[dict[str, Any]], kind: str) -> dict[str, di
 
 
 def _name(file: Path, category: dict[str, Any]) -> str:
-    if category["name"] is None or not (name := str(category["name"]).strip()):
+    if category["name"] is None or not (name := class_name(str(category["name"]))):
         raise UserError(f"{file}: category {category['id']} has no name. Classes match by name.")
     return name
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mmuda.datasets.images import stated_size
 from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_lines
 from mmuda.datasets.layout import expect, expect_beside
-from mmuda.datasets.records import Box, Collection, Record
+from mmuda.datasets.records import Box, Collection, Record, class_name
 from mmuda.errors import UserError
 
 # In lower case, so that "car" matches Cityscapes'.
@@ -55,7 +55,7 @@ def kitti_box(line: str) -> Box | None:
     # A large truncation means shifted columns. Calibration files' lines start with "P0:".
     if not (abs(truncation) <= 2 and math.isfinite(x1 + y1 + x2 + y2)) or fields[0].endswith(":"):
         return None
-    name = " ".join(fields[:start])
+    name = class_name(" ".join(fields[:start]))
     return Box(name, (x1, y1, x2, y2), crowd=name.lower() == "dontcare")
 
 

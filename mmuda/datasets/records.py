@@ -1,5 +1,6 @@
 """What every reader returns."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
@@ -77,6 +78,11 @@ class Collection:
                 f"No image of {self.path}{part} can be read. Copy the images again, and keep them "
                 f"in the data set's folder.{causes}"
             )
+
+
+def class_name(text: str) -> str:
+    """Names that look alike must match: pasted text has no-break spaces and decomposed accents."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def hull(xs: Sequence[float], ys: Sequence[float]) -> Corners:

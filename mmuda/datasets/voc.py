@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_bytes
-from mmuda.datasets.records import Box, Corners, hull
+from mmuda.datasets.records import Box, Corners, class_name, hull
 from mmuda.errors import UserError
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -25,7 +25,7 @@ def read_voc_boxes(path: str | Path) -> tuple[list[Box], tuple[int, int]]:
         if entry.findtext("deleted", "").strip() == "1" or not len(entry):
             continue
         try:
-            if not (name := entry.findtext("name", "").strip()):
+            if not (name := class_name(entry.findtext("name", ""))):
                 raise ValueError("it has no <name>")
             boxes.append(Box(name, _corners(entry)))
         except ValueError as error:

@@ -66,8 +66,11 @@ def _unlisted(index: float, classes: YoloClasses) -> str:
     if not (index >= 0 and index.is_integer()):
         raise ValueError(f"{index:g} is not a class's number. Start the line with 0, 1, 2…")
     if classes.file:
+        count = len(classes.names)
+        lack = (
+            f"names only {count} classes, counted from 0" if index >= count else "gives it no name"
+        )
         raise ValueError(
-            f"class {index:g}, but {classes.file} names only {len(classes.names)} classes, counted "
-            "from 0. Add the name, or fix the line."
+            f"class {index:g}, but {classes.file} {lack}. Add the name, or fix the line."
         )
     return str(int(index))

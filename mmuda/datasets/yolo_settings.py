@@ -9,6 +9,7 @@ import yaml
 
 from mmuda.datasets.label_files import MAX_NAMES_BYTES, peek, read_lines, read_text
 from mmuda.datasets.locating import highest
+from mmuda.datasets.records import class_name
 from mmuda.datasets.splits import split_called, split_of_folder
 from mmuda.datasets.tree import ROLES, Tree, folder_of, is_within, suffix_of
 from mmuda.datasets.yolo import YoloClasses
@@ -32,8 +33,8 @@ class Settings:
             return _read_list(found) if (found := self.resolve(names)) else None
         try:
             numbered = names.items() if isinstance(names, dict) else enumerate(names or ())
-            listed = {int(number): name.strip() for number, name in numbered}
-        except (ValueError, AttributeError):
+            listed = {int(number): class_name(name) for number, name in numbered}
+        except (ValueError, TypeError):
             raise UserError(f"{self.file}: write names as [cat, dog] or as {{0: cat}}.") from None
         return YoloClasses(self.file, listed, "kpt_shape" in self.entries) if listed else None
 
@@ -134,7 +135,8 @@ def _has_names(file: str) -> bool:
 
 
 def _read_list(file: str) -> YoloClasses:
-    return YoloClasses(file, dict(enumerate(name for _, name in read_lines(file, MAX_NAMES_BYTES))))
+    names = (class_name(line) for _, line in read_lines(file, MAX_NAMES_BYTES))
+    return YoloClasses(file, dict(enumerate(names)))
 
 
 def _read_darknet(file: str) -> dict[str, Any]:
