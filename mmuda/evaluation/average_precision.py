@@ -1,13 +1,17 @@
 """COCO's AP, computed by pycocotools on ids of our own, so a file's ids can't affect it."""
 
 import io
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+
+Annotation = dict[str, Any]
 
 
 @dataclass
@@ -36,49 +40,55 @@ class Scores(TypedDict):
 
 
 def coco_ap(results: Sequence[ImageResult], classes: Sequence[str]) -> Scores:
-    truth, detections = [], []
+    """Every detection counts, however many an image has."""
+    truth: defaultdict[int, list[Annotation]] = defaultdict(list)
+    found: defaultdict[int, list[Annotation]] = defaultdict(list)
     for image, result in enumerate(results):
-        truth += [
-            _annotation(image, box["bbox_label"], box["bbox"], iscrowd=int(box["ignore_flag"]))
-            for box in result.truth
-        ]
-        detections += [
-            _annotation(image, label, box, score=score)
-            for box, score, label in zip(result.boxes, result.scores, result.labels, strict=True)
-        ]
-    with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(
-            _index(truth, len(results), len(classes)),
-            _index(detections, len(results), len(classes)),
-            "bbox",
-        )
-        evaluation.params.areaRng = evaluation.params.areaRng[:1]
-        evaluation.params.maxDets = [max(100, *(len(result.scores) for result in results))]
-        evaluation.evaluate()
-        evaluation.accumulate()
-    precision = 100 * evaluation.eval["precision"][..., 0, 0]  # (IoU, recall, class)
-    scored = precision[0, 0] >= 0
+        for box in result.truth:
+            crowd = int(box["ignore_flag"])
+            truth[box["bbox_label"]].append(_annotation(image, box["bbox"], iscrowd=crowd))
+        for corners, score, label in zip(result.boxes, result.scores, result.labels, strict=True):
+            found[label].append(_annotation(image, corners, score=score))
+    precisions = {
+        name: _precision(truth[label], found[label])
+        for label, name in enumerate(classes)
+        if not all(box["iscrowd"] for box in truth[label])
+    }
+    # (class, IoU, recall). With no true box at all, the means are NaN.
+    scored = np.stack(list(precisions.values()) or [np.full((1, 1), np.nan)])
     return Scores(
-        ap50=float(precision[0][:, scored].mean()),
-        ap=float(precision[:, :, scored].mean()),
+        ap50=float(scored[:, 0].mean()),
+        ap=float(scored.mean()),
         per_class={
-            name: float(precision[0, :, label].mean()) if scored[label] else None
-            for label, name in enumerate(classes)
+            name: float(precisions[name][0].mean()) if name in precisions else None
+            for name in classes
         },
     )
 
 
-def _annotation(image: int, label: int, box: Sequence[float], **extra: float) -> dict[str, Any]:
+def _precision(truth: list[Annotation], found: list[Annotation]) -> np.ndarray:
+    """One class's, as (IoU, recall). Given all, pycocotools visits each image for each class."""
+    images = {entry["image_id"] for entry in (*truth, *found)}
+    with redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(_index(truth, images), _index(found, images), "bbox")
+        evaluation.params.areaRng = evaluation.params.areaRng[:1]
+        evaluation.params.maxDets = [len(found) + 1]
+        evaluation.evaluate()
+        evaluation.accumulate()
+    return 100 * evaluation.eval["precision"][:, :, 0, 0, 0]
+
+
+def _annotation(image: int, box: Sequence[float], **extra: float) -> Annotation:
     x1, y1, x2, y2 = box
     bbox = [x1, y1, x2 - x1, y2 - y1]
-    return dict(image_id=image, category_id=label, bbox=bbox, area=bbox[2] * bbox[3], **extra)
+    return dict(image_id=image, category_id=0, bbox=bbox, area=bbox[2] * bbox[3], **extra)
 
 
-def _index(annotations: list[dict[str, Any]], images: int, classes: int) -> COCO:
+def _index(annotations: list[Annotation], images: set[int]) -> COCO:
     coco = COCO()
     coco.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": label} for label in range(classes)],
+        "images": [{"id": image} for image in images],
+        "categories": [{"id": 0}],
         # From 1: pycocotools takes a match with id 0 for a miss.
         "annotations": [dict(entry, id=index) for index, entry in enumerate(annotations, 1)],
     }
