@@ -41,5 +41,7 @@ def run(command: str, options: dict[str, Any]) -> None:
         print(f"{count} {what} are in {options['out']}")
         if options["draw"]:
             print(f"The pictures are in {options['draw']}")
+    elif command == "fetch":
+        print(f"In this machine's caches: {', '.join(result) or 'nothing is needed'}")
     elif command == "export":
         print(f"The detector is in {options['out']}")
