@@ -62,7 +62,8 @@ def overlaps(data: dict[str, Any]) -> dict[str, int]:
 
 def scores(stages: list[Config], summary: Config) -> Config:
     """A row for each stage and, if the guard chose no stage's last checkpoint, one for that."""
-    guard, rows = summary.get("guard"), []
+    guard = summary.get("guard")
+    rows: list[Config] = []
     for stage, line in zip(stages, summary["stages"], strict=True):
         result = read_result(Path(stage["work_dir"], RESULT_FILE)) or {}
         row = _row(line["name"], line["iters"], line["target_ap50"], result.get("metrics"))

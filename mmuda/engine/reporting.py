@@ -121,9 +121,9 @@ def _samples(
 def _unadapted(cfg: Config, stages: list[Config], exported: Config) -> Detector | None:
     first = next(stage for stage in stages if not is_auxiliary(stage))
     if first["stage"] == SOURCE:
-        path, config = Path(first["work_dir"], FINAL_FILE), first["detector"]
-    elif path := first.get("load_from"):
-        config = detector_config(cfg, exported["class_groups"])
+        path, config = str(Path(first["work_dir"], FINAL_FILE)), first["detector"]
+    elif first.get("load_from"):
+        path, config = first["load_from"], detector_config(cfg, exported["class_groups"])
     else:  # The run's one stage began at random.
         return None
     return config["model"], fold_scales(read_checkpoint(path)["state_dict"])
