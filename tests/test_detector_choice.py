@@ -7,10 +7,13 @@ import torch
 from composing import boxes_on_blank, composed
 from helpers import ROOT, summary
 from mmdet.registry import MODELS, TASK_UTILS
+from mmdet.structures import DetDataSample
+from mmengine.config import ConfigDict
 from mmengine.dataset import Compose
 from torchvision.ops import box_iou
 
 from mmuda.apis import adapt, evaluate
+from mmuda.compat.ssd_head import let_ssd_predict
 from mmuda.engine.config_io import plain, read_config, walk, write_config
 from mmuda.engine.export import detector_config
 from mmuda.errors import UserError
@@ -129,6 +132,17 @@ def test_mask_rcnn_loses_its_masks(scenes):
 def test_what_is_no_box_detector_is_refused(scenes, detector, message):
     with pytest.raises(UserError, match=message):
         composed(scenes.source, detector=detector)
+
+
+def test_ssd_predicts(scenes):
+    let_ssd_predict()
+    cfg = composed(
+        scenes.source, detector="mmdet::ssd/ssdlite_mobilenetv2-scratch_8xb24-600e_coco.py"
+    )
+    sample = DetDataSample(metainfo=dict(img_shape=(64, 64), scale_factor=(1, 1)))
+    model = MODELS.build(ConfigDict(cfg["model"])).eval()
+    model.bbox_head.test_cfg.update(score_thr=0, nms_pre=5)
+    assert len(model.predict(torch.rand(1, 3, 64, 64), [sample])[0].pred_instances)
 
 
 def test_an_export_trains_anew_from_a_pretrained_backbone(scenes, tmp_path):

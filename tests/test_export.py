@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ from helpers import ROOT, changed, edited_copy, summary, weights
 from mmengine.config import Config
 from mmengine.registry import MODELS
 
-from mmuda.apis import evaluate, export
+from mmuda.apis import evaluate, export, predict
 from mmuda.engine.config_io import plain, walk
 
 # A Python with compiled mmcv and no mmuda; docs/architecture.md says how to make one.
@@ -46,6 +48,16 @@ def test_mmdets_own_inference_scores_as_mmuda_eval(trained, scenes, tmp_path, st
     ours = evaluate(trained, scenes.val)["ap50"]
     assert ours > 20
     assert json.loads(output.splitlines()[-1])["ap50"] == pytest.approx(ours, abs=0.5)
+
+
+def test_the_tutorials_program_runs(trained, scenes, tmp_path, monkeypatch, capsys):
+    (tmp_path / "run").symlink_to(trained)
+    (tmp_path / "field").mkdir()
+    shutil.copy(min(scenes.val.with_suffix("").iterdir()), tmp_path / "field/0001.jpg")
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)[1], {})
+    printed = re.findall(r"^(car|tree) [\d.]+ \[", capsys.readouterr().out, re.M)
+    assert printed == [box["category"] for box in predict(trained, "field", min_score=0.4)] != []
 
 
 def test_any_stages_checkpoint_exports_and_scores_as_reported(trained, scenes, tmp_path):

@@ -65,7 +65,7 @@ def in_browser(run, folder):
 
 @pytest.fixture(scope="module")
 def odd_run(quick_adapt, scenes, tmp_path_factory):
-    """Guarded, without val, with markup in its names, a 12-bit image, and TensorBoard if present."""
+    """Guarded, without val, with markup in its names, 12-bit images, and any TensorBoard."""
     root = tmp_path_factory.mktemp("odd")
     source = edited_copy(
         scenes.source, root / "<b>/train.json", lambda coco: coco["categories"][0].update(name=ODD)

@@ -13,7 +13,7 @@ from mmuda.apis import export
 from mmuda.apis.demo import DETECTOR
 from mmuda.compat import safe_load
 from mmuda.engine.checkpoints import read_checkpoint
-from mmuda.engine.config_io import plain, read_config, write_config
+from mmuda.engine.config_io import PrintedConfig, plain, read_config, write_config
 from mmuda.engine.export import detector_config
 from mmuda.engine.stored_configs import parse_literals
 from mmuda.errors import UserError
@@ -43,7 +43,7 @@ def _bystander_stays_unimported(tmp_path, monkeypatch):
 
 def checkpoint(path, **meta):
     meta["dataset_meta"] = dict(classes=("car", "tree"))
-    torch.save(dict(state_dict={"backbone.w": torch.ones(1)}, meta=meta), path)
+    torch.save(dict(state_dict={"backbone.conv1.weight": torch.ones(1)}, meta=meta), path)
     return path
 
 
@@ -86,6 +86,11 @@ def test_parsing_a_dumped_config_gives_what_running_it_does():
     cfg = read_config("mmdet::yolox/yolox_nano_8xb8-300e_coco.py")
     cfg.odd = {"a.b": (-1, float("inf"))}
     assert parse_literals(Config(plain(cfg), format_python_code=False).pretty_text) == plain(cfg)
+
+
+def test_a_config_that_mmengine_dumps_keeps_users_text(tmp_path):
+    PrintedConfig(dict(classes=["{{fileDirname}}"])).dump(tmp_path / "dumped.py")
+    assert read_config(tmp_path / "dumped.py").classes == ["{{fileDirname}}"]
 
 
 class MakesAFolder:

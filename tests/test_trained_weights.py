@@ -47,7 +47,9 @@ def saved(stock_cfg, tmp_path):
         text = Config(stock_cfg, format_python_code=False).pretty_text
         meta = dict(dict(cfg=text, dataset_meta=dict(classes=CLASSES)), **meta)
         meta = {key: value for key, value in meta.items() if value is not None}
-        torch.save(dict(state_dict={"backbone.w": torch.ones(1)}, meta=meta), tmp_path / "m.pth")
+        torch.save(
+            dict(state_dict={"backbone.conv1.weight": torch.ones(1)}, meta=meta), tmp_path / "m.pth"
+        )
         return tmp_path / "m.pth"
 
     return save
@@ -85,6 +87,12 @@ def test_a_class_that_the_source_lacks_is_kept(saved, tmp_path, capsys):
     cfg = composed(source, weights=saved(), detector=None)
     assert [name for name, _ in groups(cfg)] == list(CLASSES)
     assert "no source box for tree" in capsys.readouterr().out
+
+
+def test_a_deeper_networks_weights_are_refused(scenes, tmp_path):
+    torch.save({"backbone.layer3.5.conv1.weight": torch.ones(1)}, tmp_path / "r34.pth")
+    with pytest.raises(UserError, match=r"no place for: backbone\.layer3\.5"):
+        composed(scenes.source, weights=tmp_path / "r34.pth", classes=["car", "tree"])
 
 
 def test_mmdet_2_and_bare_weights_need_a_config(saved, scenes):

@@ -85,6 +85,8 @@ class DetectorChoice:
         if sets("val_dataloader.dataset.pipeline") and not sets("test_pipeline"):
             settings["test_pipeline"] = inference_pipeline(settings)
 
+        if self.trained:
+            self.trained.check_all_used(settings["model"])
         own_side = longer_side(settings["test_pipeline"])
         if image_size is not None:
             if type(image_size) is not int or image_size < 32 or own_side is None:

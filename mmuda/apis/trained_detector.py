@@ -1,10 +1,14 @@
 """What `--weights` brings with it: an architecture, an image scale, and classes in an order."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from mmengine.config import ConfigDict
+from mmengine.registry import MODELS, init_default_scope
 
 from mmuda.apis.foreign_checkpoints import read_mmdet_checkpoint
 from mmuda.apis.image_scale import use_test_pipeline
@@ -33,6 +37,9 @@ _LEARNED_WITH = (
     "std",
     "style",
 )
+_UNNEEDED = re.compile(
+    r"^(ema_|data_preprocessor\.|roi_head\.mask_)|\.(dss_scale|num_batches_tracked)$"
+)
 
 
 class TrainedDetector:
@@ -47,7 +54,7 @@ class TrainedDetector:
         self.name = str(name) if "://" in str(name) else os.path.abspath(path)
         checkpoint = read_mmdet_checkpoint(self.name)
         meta = checkpoint["meta"]
-        self.classes = classes_of(checkpoint)
+        self.classes, self.weight_names = classes_of(checkpoint), list(checkpoint["state_dict"])
         self.from_mmdet_2 = "mmdet_version" in meta and "dataset_meta" not in meta
         self.stored: Settings = {}  # Untrusted: whatever is taken from it gets vetted.
         if isinstance(meta.get("detector"), dict):
@@ -105,6 +112,20 @@ class TrainedDetector:
                 "Give the config that it was trained with."
             ) from error
         return list(dict.fromkeys(changed))
+
+    def check_all_used(self, model: Settings) -> None:
+        """ResNet-101's weights would fill a ResNet-50 without a gap, and detect nothing."""
+        init_default_scope("mmdet")
+        try:
+            known = MODELS.build(ConfigDict(plain(model))).state_dict()
+        except (KeyError, TypeError, ValueError, AssertionError) as error:
+            raise UserError(f"The model for {self.name} can't be built: {error}") from error
+        unused = [n for n in self.weight_names if n not in known and not _UNNEEDED.search(n)]
+        if unused:
+            raise UserError(
+                f"{self.name} has weights that the detector has no place for: "
+                f"{some_of(unused, 4)}. Give --detector the config that it was trained with."
+            )
 
     def class_map(self, asked: Sequence[str] | None, cfg: Settings) -> ClassMap:
         """The checkpoint's classes, in its order, with the names that they have in the data."""

@@ -20,9 +20,11 @@ _LINE = 100
 def read_config(path: str | Path) -> Config:
     """Read a file, or a shipped config named as `mmuda::…` or `mmdet::…`."""
     try:
-        return Config.fromfile(cfg_path(str(path), "")[0])
+        cfg = Config.fromfile(cfg_path(str(path), "")[0])
+        plain(cfg)  # A pure-Python config imports its classes only when they are read.
     except Exception as error:  # A config is a program: it can raise anything.
         raise UserError(f"The config {path} can't be read: {error}") from error
+    return cfg
 
 
 def override(cfg: Config, options: Mapping[str, Any]) -> None:
@@ -63,10 +65,20 @@ def plain(value: Any) -> Any:
     return value
 
 
+class PrintedConfig(Config):
+    """Unlike mmengine's, its text keeps the order of the stages, and users' text as text."""
+
+    @property
+    def pretty_text(self) -> str:
+        return _text(self)
+
+
 def write_config(path: Path, cfg: Any, comment: str = "") -> None:
-    """Unlike `Config.dump`, keep the order of the stages, and keep users' text as text."""
-    lines = (f"{key} = {_source(value, '')}\n" for key, value in plain(cfg).items())
-    write_text(path, "".join([*(f"# {line}\n" for line in comment.splitlines()), *lines]))
+    write_text(path, "".join(f"# {line}\n" for line in comment.splitlines()) + _text(cfg))
+
+
+def _text(cfg: Any) -> str:
+    return "".join(f"{key} = {_source(value, '')}\n" for key, value in plain(cfg).items())
 
 
 def _source(value: Any, indent: str) -> str:

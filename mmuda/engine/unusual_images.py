@@ -18,10 +18,14 @@ _HEADERS_READ, _DECODED_PER_KIND, _NAMED = 5000, 8, 3
 def unusual_images(cfg: dict[str, Any]) -> list[str]:
     """The names of a few source and target images that mmdet's own loader sees otherwise."""
     sources = (n for n in walk(cfg.get("train_dataloader")) if n.get("type") == "LabelledImages")
-    names = [name for leaf in sources for name in _in_data(Path(leaf["data_root"]), True)]
+    roots = [(leaf["data_root"], True) for leaf in sources]
     target = cfg.get("target_dataset")
     if target and target.get("type", "ImageFolder") == "ImageFolder":
-        names += _in_data(Path(target["data_root"]), False)
+        roots.append((target["data_root"], False))
+    names = []
+    for root, labelled in roots:
+        if Path(root).exists():  # A config can be exported far from its data.
+            names += _in_data(Path(root), labelled)
     return names[:_NAMED]
 
 

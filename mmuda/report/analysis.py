@@ -65,6 +65,7 @@ def feature_map(
     image = np.concatenate([[index] * len(each.patches) for index, each in enumerate(findings)])
     in_target = image >= len(source)
     features = np.nan_to_num(np.concatenate([each.patches for each in findings]).astype(float))
+    features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-9  # or contrast would rule
     features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
     products = features @ features.T
     values, vectors = np.linalg.eigh(products)
