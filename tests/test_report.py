@@ -98,12 +98,14 @@ def test_the_report_has_each_stages_scores_and_curves(trained):
     assert not re.search(r'(src|href)="(?!data:|#)', page)
 
 
-def test_the_pictures_show_the_boxes_that_predict_finds(trained, scenes, tmp_path):
-    export(trained / "source/final.pth", tmp_path / "before")
-    figures = re.findall('aria-label="(\\w+): (.*?)"(.*?)</svg>', page_of(trained), re.DOTALL)[:2]
+def test_the_pictures_show_the_boxes_that_predict_finds(quick_adapt, trained, scenes, tmp_path):
+    run, images = tmp_path / "run", scenes.val.with_suffix("")  # clear, so that there are boxes
+    quick_adapt(run, target=images, weights=trained)
+    figures = re.findall('aria-label="(\\w+): (.*?)"(.*?)</svg>', page_of(run), re.DOTALL)[:2]
     assert [view for view, _, _ in figures] == ["Before", "After"]
-    for (_, name, drawn), model in zip(figures, (tmp_path / "before", trained), strict=True):
-        found = predict(model, scenes.target / name)
+    for (_, name, drawn), model in zip(figures, (trained, run), strict=True):
+        found = predict(model, images / name)
+        assert found
         scores = sorted(map(float, re.findall('data-score="(.*?)"', drawn)))
         assert scores == pytest.approx(sorted(box["score"] for box in found), abs=1e-4)
         lefts = sorted(map(float, re.findall(' x="(.*?)"', drawn)))
