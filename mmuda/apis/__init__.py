@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mmuda.apis.adaptation import adapt as adapt
     from mmuda.apis.conversion import convert as convert
     from mmuda.apis.demo import run_demo as run_demo
+    from mmuda.apis.fetching import fetch as fetch
     from mmuda.apis.inference import evaluate as evaluate
     from mmuda.apis.inspection import inspect as inspect
     from mmuda.apis.prediction import predict as predict
@@ -31,12 +32,15 @@ _MODULES = {
     "test": "runs",
     "train": "runs",
 }
+_LIGHT = ("convert", "inspect")
 __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _LIGHT:
+        import_module("mmuda.compat.versions").check_stack()
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 

@@ -46,6 +46,15 @@ class StrongView:
         )
 
 
+def with_colours_of(image: Tensor, other: Tensor) -> Tensor:
+    """`image` with each channel's mean and spread taken from `other`."""
+    (spread, mean), (wanted_spread, wanted_mean) = (
+        torch.std_mean(each.float(), (1, 2), keepdim=True) for each in (image, other)
+    )
+    moved = (image - mean) * (wanted_spread / spread.clamp(min=1)) + wanted_mean
+    return moved.clamp(0, 255).to(image.dtype)
+
+
 def _erase(pixels: np.ndarray) -> None:
     height, width = pixels.shape[:2]
     area, aspect = np.random.uniform(0.02, 0.2) * height * width, math.exp(np.random.uniform(-2, 2))

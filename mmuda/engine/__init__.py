@@ -3,6 +3,7 @@
 import mmuda.datasets.benchmarks
 import mmuda.datasets.model_labels  # noqa: F401
 from mmuda.compat.config_paths import resolve_package_prefixes
+from mmuda.compat.ssd_head import let_ssd_predict
 from mmuda.engine.checkpoints import register_checkpoint_schemes
 from mmuda.engine.gradient_histograms import GradientHistogramHook
 from mmuda.engine.hooks import DetectorEMAHook, FreezeHook, ReversalRampHook, StrongViewHook
@@ -31,3 +32,4 @@ __all__ = [
 
 resolve_package_prefixes()
 register_checkpoint_schemes()
+let_ssd_predict()

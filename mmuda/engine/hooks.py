@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
+from numbers import Real
 from typing import Any
 
 import torch
@@ -105,7 +106,11 @@ class KeepMetricsHook(Hook):
         self.iteration: int | None = None
 
     def after_val_epoch(self, runner: Any, metrics: dict[str, float] | None = None) -> None:
-        self.metrics, self.iteration = dict(metrics or {}), runner.iter
+        numbers = {
+            name: value for name, value in (metrics or {}).items() if isinstance(value, Real)
+        }
+        self.metrics = {name: float(value) for name, value in numbers.items()}
+        self.iteration = runner.iter
 
 
 @HOOKS.register_module()

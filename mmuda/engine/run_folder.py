@@ -31,7 +31,7 @@ class RunFolder:
     def check_free(self, others: Iterable[str]) -> None:
         if blocker := next((p for p in (self.path, *self.path.parents) if p.is_file()), None):
             raise UserError(f"{blocker} is a file. Give a folder for the run.")
-        ours = (self.config.name, self.summary.name, CONFIG_FILE, WEIGHTS_FILE)
+        ours = (self.config.name, self.summary.name, CONFIG_FILE, WEIGHTS_FILE, "report.html")
         if taken := [name for name in (*ours, *others) if (self.path / name).exists()]:
             raise UserError(
                 f"{self.path} already holds a run, or files that one would overwrite: "

@@ -7,6 +7,7 @@ from mmuda.datasets.classes import ClassMap
 from mmuda.engine.export import detector_config
 from mmuda.engine.labelling import configure_labeller, teach
 from mmuda.engine.plan import SOURCE, is_auxiliary, stage_configs
+from mmuda.engine.reporting import record_curves
 from mmuda.engine.run_data import target_leaf
 from mmuda.engine.run_folder import FINAL_FILE
 from mmuda.engine.seeds import derive_seed
@@ -45,6 +46,7 @@ def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, A
                 )
             teach(stage, labeller, class_map.names)
         stage["detector"] = exported
+        record_curves(stage)
     return stages
 
 

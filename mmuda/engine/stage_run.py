@@ -56,12 +56,13 @@ def run_stage(
     result = dict(
         name=name, iters=runner.iter, seconds=0.0, target_ap50=ap50_of(validation.metrics)
     )
-    result["metrics"] = {k: float(v) for k, v in validation.metrics.items() if isinstance(v, float)}
+    result["metrics"] = validation.metrics
     result["data_seconds"] = round(sum(stream.waited for stream in runner.streams.values()), 2)
     final = runner.snapshot(resumable=False)
     if runner.guard:
         result["ratings"] = runner.guard.ratings
         result["best_target_ap50"] = _score_best(runner, validation)
+        result["best_metrics"] = validation.metrics
     result["seconds"] = round(time.monotonic() - start + runner.earlier_seconds, 1)
     if is_main_process():
         write_checkpoint(folder / FINAL_FILE, final)

@@ -10,7 +10,6 @@ from typing import Any
 from uuid import uuid4
 
 import torch
-from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import broadcast, master_only
 from mmengine.hooks import EMAHook
@@ -22,7 +21,7 @@ from torch import Tensor, nn
 
 from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
-from mmuda.engine.config_io import plain, write_config
+from mmuda.engine.config_io import PrintedConfig, plain, write_config
 from mmuda.engine.data_stream import DataStream
 from mmuda.engine.hooks import FixedWeightsHook
 from mmuda.engine.plan import batches_per_update
@@ -49,7 +48,7 @@ class StageRunner(Runner):
         cfg = dict(plain(cfg), experiment_name=name)
         if cfg.get("visualizer"):
             cfg["visualizer"]["name"] = name
-        return super().from_cfg(Config(cfg, format_python_code=False))
+        return super().from_cfg(PrintedConfig(cfg, format_python_code=False))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.streams: dict[str, DataStream] = {}

@@ -20,6 +20,7 @@ from mmuda.engine.export import export_detector
 from mmuda.engine.failures import explaining_shortages
 from mmuda.engine.plan import SOURCE, is_auxiliary, model_of_stage, stage_entries
 from mmuda.engine.preflight import check_stage
+from mmuda.engine.reporting import REPORT_FILE, write_run_report
 from mmuda.engine.resume_points import handling_signals, stop_now
 from mmuda.engine.run_data import apply_classes, open_run_data
 from mmuda.engine.run_folder import (
@@ -81,6 +82,8 @@ class StagedRunner:
         if "guard" in summary:
             say(describe_choice(summary["guard"]))
         say(f"The detector from the stage '{summary['selected']}' is in {self.folder.path}")
+        if (report := self.folder.path / REPORT_FILE).exists():
+            say(f"The report is {report}")
         if imports := stages[-1]["detector"].get("custom_imports"):
             say(f"It has parts that mmdet lacks, so it imports {', '.join(imports['imports'])}.")
         return summary
@@ -165,6 +168,7 @@ class StagedRunner:
             if choice.stage not in results:  # The run began from a detector trained elsewhere.
                 checkpoint["meta"]["detector"] = stages[-1]["detector"]
             export_detector(checkpoint, self.folder.path)
+            write_run_report(self.folder.path, self.cfg, stages, summary)
             write_json(self.folder.summary, summary)
 
         _on_main_rank(finish)

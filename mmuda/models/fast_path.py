@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from mmcv.ops import RoIAlign
-from mmdet.models import BBoxHead, SingleRoIExtractor
+from mmdet.models import AnchorHead, BBoxHead, SingleRoIExtractor
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmengine.utils import apply_to
 from mmengine.utils.dl_utils import mmcv_full_available
@@ -33,6 +33,8 @@ def speed_up(model: nn.Module, *, fold: bool = True) -> None:
             module.__class__ = SparseRPNHead
         if isinstance(module, BaseDenseHead | BBoxHead):
             module.register_forward_hook(_outputs_in_float32)
+        if isinstance(module, BaseDenseHead) and not isinstance(module, AnchorHead):
+            module.register_forward_hook(_outputs_in_the_usual_layout)
 
 
 def use_library_ops(model: nn.Module) -> None:
@@ -52,6 +54,11 @@ def has_fast_bfloat16() -> bool:
 
 def _averages(layer: nn.Module) -> bool:
     return type(layer) is RoIAlign and layer.pool_mode == "avg"
+
+
+def _outputs_in_the_usual_layout(_head: nn.Module, _inputs: Any, outputs: Any) -> Any:
+    """Some heads, such as CenterNet's, `view` their maps."""
+    return apply_to(outputs, torch.is_tensor, Tensor.contiguous)
 
 
 def _outputs_in_float32(_head: nn.Module, _inputs: Any, outputs: Any) -> Any:

@@ -1,6 +1,8 @@
 """A student learns from boxes that a teacher, or a labeller, finds in the target's images."""
 
+import random
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +14,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
-from mmuda.datasets.strong_views import StrongView
+from mmuda.datasets.strong_views import StrongView, with_colours_of
 from mmuda.errors import UserError
 from mmuda.models.adapter import Adapter, Losses, reusing
 from mmuda.models.distillation import can_distil, distillation_losses
@@ -36,6 +38,7 @@ class SelfTraining(Adapter):
     Its boxes that score over `threshold` join any that the target's data set has; with None, the
     teacher isn't asked. With `soft`, a two-stage student follows the teacher's outputs instead,
     and those boxes only steer the sampling; other detectors always learn from boxes.
+    A `recolour` share of the source's images first take the colour statistics of a target image.
     """
 
     def __init__(
@@ -45,11 +48,12 @@ class SelfTraining(Adapter):
         source_view: Mapping[str, Any],
         target_view: Mapping[str, Any],
         soft: bool = False,
+        recolour: float = 0.0,
     ) -> None:
         super().__init__(detector)
         if getattr(detector, "with_mask", False):
             raise UserError("Self-training learns from boxes alone. Remove the mask head.")
-        self.threshold = threshold
+        self.threshold, self.recolour = threshold, recolour
         self.views = StrongView(**source_view), StrongView(**target_view)
         self.soft = soft and threshold is not None and can_distil(detector)
         self._teacher: list[Any] = []  # In a list, so that it is neither trained nor saved twice.
@@ -62,11 +66,11 @@ class SelfTraining(Adapter):
 
     def prepare(self, source: dict[str, Any], target: dict[str, Any]) -> Any:
         teacher_maps = () if self.threshold is None else self._label(target)
-        inputs = [
-            view(image)
-            for view, batch in zip(self.views, (source, target), strict=True)
-            for image in batch["inputs"]
+        recoloured = [
+            with_colours_of(image, other) if random.random() < self.recolour else image
+            for image, other in zip(source["inputs"], cycle(target["inputs"]))
         ]
+        inputs = [*map(self.views[0], recoloured), *map(self.views[1], target["inputs"])]
         samples = [*source["data_samples"], *target["data_samples"]]
         batch = self.data_preprocessor(dict(inputs=inputs, data_samples=samples), True)
         return _Lesson(batch["inputs"], batch["data_samples"], len(source["inputs"]), teacher_maps)
