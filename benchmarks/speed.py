@@ -95,6 +95,7 @@ def contenders(
         return {
             "stock": lambda: time_prediction_of(lambda images: [*stock, images]),
             "fp32": lambda: time_prediction_of(lambda images: [*predict, images]),
+            "amp": lambda: time_prediction_of(lambda images: [*predict, images, "--amp"]),
         }
     commands = {"fp32": ours, "amp": [*ours, "--amp"]}
     if args.stock:

@@ -11,6 +11,6 @@ METHODS = {
     "mean-teacher": "mmuda::_base_/methods/mean-teacher.py",
     "auto": "mmuda::_base_/methods/auto.py",
 }
-DEFAULT_METHOD = "wasserstein"
+DEFAULT_METHOD = "auto"
 
 DETECTORS = {"tiny": "mmuda::presets/tiny.py", "r50": "mmuda::presets/r50.py"}

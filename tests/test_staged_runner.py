@@ -57,7 +57,7 @@ def test_resume_starts_a_new_run_leaves_a_finished_one_and_refuses_other_setting
 ):
     first = quick_adapt(tmp_path, iters=2, resume=True)
     assert quick_adapt(tmp_path, iters=2, resume=True) == first
-    with pytest.raises(UserError, match=r"randomness.seed was 0, and is now 1"):
+    with pytest.raises(UserError, match=r"adapt.seed was 0, and is now 1"):
         quick_adapt(tmp_path, iters=2, resume=True, seed=1)
 
 

@@ -12,11 +12,12 @@ from mmuda.apis.detector_choice import IMAGE_SIZE, DetectorChoice
 from mmuda.apis.runs import Options, StrPath, apply_options, use_amp
 from mmuda.apis.stock_configs import PRESET_ITERS
 from mmuda.choices import DEFAULT_METHOD, METHODS
+from mmuda.datasets.images import read_image_folder
 from mmuda.datasets.memory import remembering_data
 from mmuda.engine import StagedRunner
 from mmuda.engine.config_io import override, plain, read_config
 from mmuda.engine.console import say
-from mmuda.engine.schedule import scale_schedules
+from mmuda.engine.schedule import scale_schedules, stretches
 from mmuda.errors import UserError, some_of
 from mmuda.models.fast_path import has_fast_bfloat16
 
@@ -58,6 +59,15 @@ def adapt(
     if iters is not None:
         usual = settings["train_cfg"]["max_iters"] if weights is None else PRESET_ITERS
         scale_schedules(settings, iters / usual)
+    else:
+        targets = len(read_image_folder(Path(os.path.abspath(target))).records)
+        factors = stretches(settings, choice.source_images, targets)
+        scale_schedules(settings, *factors)
+        if max(factors) > 1:
+            choice.notes.append(
+                f"lengths: {factors[0]} times the usual for the source stage and {factors[1]} "
+                "times for the others, to suit the data; --iters sets them"
+            )
     settings["val_dataloader"] = None if val is None else choice.val_loader(os.path.abspath(val))
     cfg = Config(settings)
     data = {
@@ -78,7 +88,11 @@ def adapt(
     choice.fit(settings, image_size, list(options))
     cfg = Config(settings | dict(work_dir=str(Path(out)), resume=resume))
     say("\n".join(choice.notes))
-    return StagedRunner(cfg, quiet=True).train()
+    paths = dict(source=source, target=target, weights=weights, val=val)
+    request: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
+    request |= dict(method=method, detector=detector and str(detector), classes=classes)
+    request |= dict(select=select, iters=iters, seed=seed, cfg_options=cfg_options or None)
+    return StagedRunner(cfg, quiet=True, request=request).train()
 
 
 def _drop_stages_that_need_an_rpn(settings: dict[str, Any], notes: list[str]) -> None:

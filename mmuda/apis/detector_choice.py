@@ -60,6 +60,7 @@ class DetectorChoice:
             restart_backbone(self.settings["model"]["backbone"])
         dataset = DATASETS.build(dict(leaf, pipeline=[]))
         self.boxes = fitting.SourceBoxes.of(dataset)
+        self.source_images = len(dataset)
         if not is_preset(cfg) and not self.trained:
             self.notes.append(shorten_schedule(self.settings, cfg, len(dataset)))
 

@@ -24,13 +24,18 @@ from mmuda.engine.weights import load_weights
 from mmuda.errors import UserError
 from mmuda.evaluation import ImageResult, Scores, coco_ap
 from mmuda.files import StrPath
-from mmuda.models.fast_path import speed_up
+from mmuda.models.fast.allocator import keep_freed_memory
+from mmuda.models.fast.folded_norm import fixed_weights
+from mmuda.models.fast_path import has_fast_bfloat16, speed_up
 
 
 class ExportedDetector:
-    """The detector in a run's folder. It runs in float32, one image at a time, as mmdet's does."""
+    """The detector in a run's folder. It runs one image at a time, as mmdet's does, and in float32
+    unless `amp` asks for bf16 on hardware that has it."""
 
-    def __init__(self, folder: StrPath) -> None:
+    def __init__(self, folder: StrPath, *, amp: bool = False) -> None:
+        keep_freed_memory()
+        self.halved = amp and has_fast_bfloat16()
         config, weights = Path(folder, CONFIG_FILE), Path(folder, WEIGHTS_FILE)
         if not (config.is_file() and weights.is_file()):
             raise UserError(
@@ -61,10 +66,11 @@ class ExportedDetector:
         return self._infer(filter(None, inputs), total)
 
     def _infer(self, inputs: Iterable[dict[str, Any]], total: int) -> Iterator[DetDataSample]:
-        for packed in tqdm(inputs, total=total, unit="image", leave=False, disable=None):
-            with torch.no_grad():
-                [sample] = self.model.test_step(pseudo_collate([packed]))
-            yield sample
+        with fixed_weights(self.model):
+            for packed in tqdm(inputs, total=total, unit="image", leave=False, disable=None):
+                with torch.no_grad(), torch.autocast(get_device(), torch.bfloat16, self.halved):
+                    [sample] = self.model.test_step(pseudo_collate([packed]))
+                yield sample
 
 
 def evaluate(model: StrPath, data: StrPath, *, classes: Sequence[str] | None = None) -> Scores:

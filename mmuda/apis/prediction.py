@@ -24,13 +24,16 @@ def predict(
     min_score: float | None = None,
     draw: StrPath | None = None,
     format: str = "list",
+    amp: bool = False,
 ) -> list[Detection]:
     """Detect objects in a folder of images, and return `{file_name, category, bbox, score}`s.
 
     `out` gets that list or, with `format` "coco" or "yolo", a model-labelled data set. `draw` is
     a folder for pictures.
     """
-    stream = stream_predictions(model, images, out, min_score=min_score, draw=draw, format=format)
+    stream = stream_predictions(
+        model, images, out, min_score=min_score, draw=draw, format=format, amp=amp
+    )
     return [detection for _, detections in stream for detection in detections]
 
 
@@ -42,6 +45,7 @@ def stream_predictions(
     min_score: float | None = None,
     draw: StrPath | None = None,
     format: str = "list",
+    amp: bool = False,
 ) -> Iterator[tuple[str, list[Detection]]]:
     """`predict` in constant memory: each image's name and detections. `out` appears at the end."""
     if min_score is not None and not 0 <= min_score <= 1:
@@ -54,7 +58,7 @@ def stream_predictions(
     total = 1 if single else sum(1 for _ in find_images(images, problems))
     out, draw = (None if path is None else Path(path) for path in (out, draw))
     check_outputs(images, out, draw, format)
-    detector = ExportedDetector(model)
+    detector = ExportedDetector(model, amp=amp)
     report_problems(problems)
 
     done = 0

@@ -68,6 +68,7 @@ def _predict(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help=_MODEL)
     add("images", help="a folder of images, or one image")
+    add("--amp", action="store_true", help="bf16 where the hardware has it: faster, less exact")
     add("--out", required=True, metavar="FILE.json", help="for a data set, also a new folder")
     add(
         "--format",

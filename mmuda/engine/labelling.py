@@ -18,9 +18,15 @@ LABELS_FOLDER = "labels"
 _IMAGES_PER_FILE = 32
 
 
-def configure_labeller(stage: dict[str, Any], classes: list[str], test_pipeline: Any) -> None:
-    """Give the stage's own model the run's classes, and whole images at `labeller.zoom` times the
-    detector's size."""
+def configure_labeller(stage: dict[str, Any], classes: list[str], detector: dict[str, Any]) -> None:
+    """Give the stage's own model the run's classes, as many detections as the exported `detector`
+    gives, and whole images at `labeller.zoom` times its size."""
+    test_pipeline = detector["test_dataloader"]["dataset"]["pipeline"]
+    caps = (node.get("max_per_img") for node in walk(detector["model"].get("test_cfg")))
+    cap, limits = min(filter(None, caps), default=0), stage["model"]["test_cfg"]
+    if cap > limits["rcnn"]["max_per_img"]:
+        limits["rcnn"]["max_per_img"] = cap
+        limits["rpn"].update(nms_pre=3 * cap, max_per_img=3 * cap)
     model, settings = stage["model"], stage["labeller"]
     for node in walk(model["roi_head"]):
         if "num_classes" in node:

@@ -14,6 +14,7 @@ from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE
 from mmuda.engine.plan import LAUNCH_KEYS
 from mmuda.engine.resume_points import PATTERN
 from mmuda.errors import UserError, some_of
+from mmuda.files import write_json
 
 SUMMARY_FORMAT = 1
 FINAL_FILE = "final.pth"
@@ -26,6 +27,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "config.py"
+        self.request = path / "request.json"
         self.summary = path / "summary.json"
 
     def check_free(self, others: Iterable[str]) -> None:
@@ -54,15 +56,21 @@ class RunFolder:
     def stored_settings(self) -> dict[str, Any]:
         return plain(read_config(self.config))
 
-    def store_settings(self, cfg: dict[str, Any]) -> None:
+    def store_settings(self, cfg: dict[str, Any], request: Any) -> None:
+        if request:
+            write_json(self.request, _as_json(request))
         write_config(self.config, _settings(cfg))
 
-    def settings_to_resume(self, cfg: dict[str, Any]) -> dict[str, Any]:
+    def settings_to_resume(self, cfg: dict[str, Any], request: Any) -> dict[str, Any]:
         """The stored settings, launched as `cfg` is, provided that `cfg` asks for the same run."""
         stored, wanted = self.stored_settings(), _settings(cfg)
         if "select" not in stored:  # As in runs of mmuda 0.1, which had no guard.
             wanted.pop("select", None)
-        if difference := _difference(stored, wanted, "config"):
+        if request and (earlier := read_result(self.request)):
+            difference = _difference(earlier, _as_json(request), "adapt")
+        else:
+            difference = _difference(stored, wanted, "config")
+        if difference:
             raise UserError(
                 f"{self.path} holds a run with other settings: {difference}. "
                 "Resume it with the settings that it began with, or choose another folder."
@@ -83,6 +91,10 @@ def latest_checkpoint(folder: Path) -> Path | None:
     if len(found) < 2:
         return next(iter(found), None)
     return max(found, key=lambda path: read_checkpoint(path)["meta"]["iter"])
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
 
 
 def _settings(cfg: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, A
         exported = detector_config(cfg | {"model": stage["model"]}, class_map.groups)
         test_pipeline = exported["test_dataloader"]["dataset"]["pipeline"]
         if is_auxiliary(stage):
-            configure_labeller(labeller := stage, class_map.names, test_pipeline)
+            configure_labeller(labeller := stage, class_map.names, exported)
             stage.update(load_from=None, dss=None, guard=None)
             exported = detector_config(stage | {"val_dataloader": None}, class_map.groups)
         else:

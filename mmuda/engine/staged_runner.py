@@ -49,9 +49,12 @@ class StagedRunner:
     """The `runner_type` of every method. With `quiet`, progress bars replace mmengine's log.
 
     The config's `resume` is True, or the checkpoint from which its stage should continue.
+    `request` is what the config was composed from, if it was. A run resumes with its own stored
+    config when the request is the same, so a change of machine or of defaults doesn't strand it.
     """
 
-    def __init__(self, cfg: Any, *, quiet: bool = False) -> None:
+    def __init__(self, cfg: Any, *, quiet: bool = False, request: Any = None) -> None:
+        self.request = request
         self.cfg = plain(cfg)
         self.quiet = quiet
         self.folder = RunFolder(Path(self.cfg["work_dir"]))
@@ -122,8 +125,9 @@ class StagedRunner:
             stored = self.folder.stored_settings().get("randomness", {}) if resuming else {}
             randomness["seed"] = stored.get("seed", int(sync_random_seed()))
         class_map = open_run_data(cfg)
+        request = self.request and self.request | {"class_groups": class_map.groups}
         if resuming:
-            self.cfg = cfg = self.folder.settings_to_resume(cfg)
+            self.cfg = cfg = self.folder.settings_to_resume(cfg, request)
 
         stages = chained_stages(cfg, class_map)
         first = next(stage for stage in stages if not is_auxiliary(stage))
@@ -135,7 +139,7 @@ class StagedRunner:
         def claim() -> None:
             held.enter_context(self.folder.locked())
             self.folder.check_free(taken)  # Another run may have begun since.
-            self.folder.store_settings(cfg)
+            self.folder.store_settings(cfg, request)
 
         if not resuming:
             _on_main_rank(claim)

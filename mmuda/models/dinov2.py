@@ -111,10 +111,9 @@ class DINOv2(nn.Module):
 class TokenPyramid(nn.Module):
     """Maps at twice, once and half the resolution of a vision transformer's."""
 
-    def __init__(self, in_channels: int, out_channels: int, dropout: float = 0.0) -> None:
+    def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         self.narrow = nn.Sequential(
-            nn.Dropout2d(dropout),
             nn.Conv2d(in_channels, out_channels, 1),
             nn.GroupNorm(8, out_channels),
             nn.GELU(),

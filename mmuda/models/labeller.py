@@ -26,13 +26,19 @@ class Labeller(Adapter):
     then stretched by a factor within `zoom`, cut to `crop` tokens (rows, columns) and flipped.
 
     Once `renew_teacher` has been called, a copy of the heads labels the target at `threshold`.
+    The heads then learn from those maps with a `dropout` share of their channels missing.
     """
 
     def __init__(
-        self, detector: BaseDetector, zoom: Sequence[float], crop: Sequence[int], threshold: float
+        self,
+        detector: BaseDetector,
+        zoom: Sequence[float],
+        crop: Sequence[int],
+        threshold: float,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__(detector)
-        self.zoom, self.crop, self.threshold = zoom, crop, threshold
+        self.zoom, self.crop, self.threshold, self.dropout = zoom, crop, threshold, dropout
         self.teacher = deepcopy(detector, {id(detector.backbone): None}).requires_grad_(False)
 
     def optimized_parts(self) -> dict[str, nn.Module]:
@@ -51,7 +57,12 @@ class Labeller(Adapter):
         for tokens, sample in self._encode(batch):
             with reusing(teacher, teacher.neck([tokens[None]])):
                 found = teacher.predict(None, [sample], rescale=False)[0].pred_instances
-            examples.append((tokens, found[found.scores > self.threshold]))
+            examples.append(
+                (
+                    nn.functional.dropout2d(tokens[None], self.dropout)[0],
+                    found[found.scores > self.threshold],
+                )
+            )
         return examples
 
     def losses(self, examples: Sequence[_Example]) -> Losses:

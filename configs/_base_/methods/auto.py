@@ -3,9 +3,13 @@ _base_ = "labeller.py"
 method = "auto"
 stages = dict(
     self_training=dict(
-        model_labels=dict(threshold=0.5),
+        model_labels=dict(threshold=0.45),
         adapter=dict(
-            type="SelfTraining", threshold=None, source_view=dict(erased=1), target_view=dict()
+            type="SelfTraining",
+            threshold=None,
+            recolour=0.8,
+            source_view=dict(jitter=0.2),
+            target_view=dict(jitter=0.2),
         ),
         train_dataloader=dict(batch_size=2),
         train_cfg=dict(type="JointLoop", max_iters=800),

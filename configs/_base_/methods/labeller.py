@@ -15,7 +15,7 @@ stages = dict(
                 pad_size_divisor=14,
             ),
             backbone=dict(type="DINOv2", size="small"),
-            neck=dict(type="TokenPyramid", out_channels=96, dropout=0.3),
+            neck=dict(type="TokenPyramid", out_channels=96),
             rpn_head=dict(
                 type="RPNHead",
                 in_channels=96,
@@ -83,9 +83,9 @@ stages = dict(
                 rcnn=dict(score_thr=0.05, nms=dict(type="nms", iou_threshold=0.5), max_per_img=100),
             ),
         ),
-        adapter=dict(type="Labeller", zoom=(0.5, 1.4), crop=(20, 32), threshold=0.5),
+        adapter=dict(type="Labeller", zoom=(0.8, 1.5), crop=(20, 32), threshold=0.45, dropout=0.3),
         train_dataloader=dict(batch_size=2),
-        train_cfg=dict(type="LabellerLoop", max_iters=800, warmup_iters=350, rounds=3),
+        train_cfg=dict(type="LabellerLoop", max_iters=900, warmup_iters=500, rounds=3),
         optim_wrapper=dict(
             joint=dict(
                 optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05),
@@ -94,7 +94,7 @@ stages = dict(
         ),
         param_scheduler=[
             dict(type="LinearLR", start_factor=0.04, by_epoch=False, begin=0, end=30),
-            dict(type="CosineAnnealingLR", eta_min_ratio=0.02, by_epoch=False),
+            dict(type="CosineAnnealingLR", eta_min_ratio=0.1, by_epoch=False),
         ],
         auto_scale_lr=dict(base_batch_size=2),
     )

@@ -31,7 +31,7 @@ class FoldedNorm:
         if self.folded and self.fixed is None:
             weight, bias = self._fold(weight, bias)
         elif self.folded and self.fixed is not None:
-            dtype = input.dtype
+            dtype = input.dtype  # Under autocast, a layer's input is already in its precision.
             if dtype not in self.fixed:
                 weight, bias = self._fold(weight, bias)
                 self.fixed[dtype] = weight.to(dtype), bias.to(dtype)
