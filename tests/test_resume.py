@@ -146,6 +146,7 @@ def test_the_soak_script_loses_nothing_to_sigkill(scenes, tmp_path):
 
 def test_two_runs_cannot_share_a_folder(trained, tmp_path, monkeypatch):
     run = shutil.copytree(trained, tmp_path / "run")
+    (run / "summary.json").unlink()
     monkeypatch.setattr("mmuda.engine.run_folder._LOCK_WAIT_SECONDS", 0)
     with RunFolder(run).locked(), pytest.raises(UserError, match="Another run is using"):
         train(run / "config.py", work_dir=run, resume=True)

@@ -15,7 +15,7 @@ from mmuda.choices import DETECTORS
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.labelled import read_labelled
 from mmuda.engine.config_io import plain, read_config, short_type, walk
-from mmuda.engine.export import inference_pipeline
+from mmuda.engine.export import detection_cap, inference_pipeline
 from mmuda.engine.plan import LAUNCH_KEYS
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError, some_of
@@ -108,7 +108,7 @@ class DetectorChoice:
         side = longer_side(settings["test_pipeline"])
         scale = f"longer side up to {side}" if side else "as they are"
         scale += f" (the config's own: {own_side})" if side != own_side else ""
-        cap = fitting.detection_cap(settings["model"]) or "any number"
+        cap = detection_cap(settings["model"]) or "any number"
         self.notes[:0] = filter(
             None,
             [

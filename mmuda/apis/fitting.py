@@ -13,6 +13,7 @@ from mmdet.registry import TASK_UTILS
 
 from mmuda.apis.image_scale import longer_side, rescale, zoom_of
 from mmuda.engine.config_io import plain, short_type, walk
+from mmuda.engine.export import detection_cap
 from mmuda.errors import UserError, some_of
 
 Settings = dict[str, Any]
@@ -126,12 +127,6 @@ def fit_cap(settings: Settings, boxes: SourceBoxes) -> None:
         _raise_to(node, least)
     for node in filter(None, proposing):  # Many proposals are duplicates, or background.
         _raise_to(node, dict(max_per_img=3 * cap, nms_pre=3 * cap))
-
-
-def detection_cap(model: Settings) -> int | None:
-    nodes = (model, *walk(model.get("test_cfg")))
-    limits = (node.get(key) for node in nodes for key in ("max_per_img", "num_queries"))
-    return min((limit for limit in limits if limit and limit > 0), default=None)
 
 
 def _raise_to(node: Settings, least: dict[str, int]) -> None:

@@ -17,9 +17,9 @@ from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.loading import build_pipeline
 from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
 from mmuda.engine.checkpoints import classes_of, read_checkpoint
-from mmuda.engine.config_io import read_config, walk
+from mmuda.engine.config_io import read_config
 from mmuda.engine.console import report_problems
-from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE
+from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE, detection_cap
 from mmuda.engine.weights import load_weights
 from mmuda.errors import UserError
 from mmuda.evaluation import ImageResult, Scores, coco_ap
@@ -47,8 +47,7 @@ class ExportedDetector:
         self.classes = classes_of(checkpoint)
         self.class_map = ClassMap(cfg.get("class_groups", self.classes))
         self.pipeline = cfg.test_dataloader.dataset.pipeline
-        caps = [node["max_per_img"] for node in walk(cfg.model) if "max_per_img" in node]
-        self.max_detections = min((cap for cap in caps if cap > 0), default=None)
+        self.max_detections = detection_cap(cfg.model)
         self.model = revert_sync_batchnorm(MODELS.build(cfg.model))
         load_weights(self.model, checkpoint["state_dict"], weights)
         speed_up(self.model.to(get_device()).eval())

@@ -22,7 +22,7 @@ def check_stack() -> None:
             if not SpecifierSet(wanted).contains(release, prereleases=True):
                 raise UserError(
                     f"{name} {release} is installed, but mmuda needs {name}{wanted}. Run "
-                    f"`pip install '{name}{wanted}'`, or install mmuda in an environment of its own."
+                    f"`pip install '{name}{wanted}'`, or give mmuda its own environment."
                 )
     try:
         import cv2  # noqa: F401

@@ -13,10 +13,14 @@ _GREY = np.array([0.114, 0.587, 0.299], np.float32)  # of B, G and R
 
 @dataclass(frozen=True)
 class StrongView:
-    """Colour jitter, grey and blur; then up to `erased` boxes of noise, and black blocks of
-    `block` pixels over a `masked` share of the image. Draws from numpy's global generator."""
+    """Colour jitter, grey, and blur for a `blurred` share of images; then up to `erased` boxes of
+    noise, and black blocks of `block` pixels over a `masked` share of the image.
+
+    Draws from numpy's global generator.
+    """
 
     jitter: float = 0.4
+    blurred: float = 0.5
     erased: int = 0
     masked: float = 0.0
     block: int = 32
@@ -25,7 +29,7 @@ class StrongView:
         """(3, H, W) in BGR from 0 to 255, as mmdet's pipelines pack it."""
         pixels: np.ndarray = image.permute(1, 2, 0).contiguous().numpy().astype(np.float32)
         pixels = self._recolour(pixels)
-        if np.random.rand() < 0.5:
+        if np.random.rand() < self.blurred:
             pixels = cv2.GaussianBlur(pixels, (0, 0), np.random.uniform(0.1, 2.0))
         for _ in range(self.erased):
             if np.random.rand() < 0.5:

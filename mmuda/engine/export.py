@@ -83,6 +83,12 @@ def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
         say(f"Note, for images such as {some_of(unusual)}:\n{LOADER_ADVICE}")
 
 
+def detection_cap(model: dict[str, Any]) -> int | None:
+    nodes = (model, *walk(model.get("test_cfg")))
+    limits = (node.get(key) for node in nodes for key in ("max_per_img", "num_queries"))
+    return min((limit for limit in limits if limit and limit > 0), default=None)
+
+
 def palette(size: int) -> list[tuple[int, ...]]:
     """Bright colours whose hues, a golden angle apart, stay distinct for any number of classes."""
     colours = (colorsys.hsv_to_rgb(index * 0.618 % 1, 0.85, 1) for index in range(size))

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from mmuda.compat.distributed import wait_for_all
 from mmuda.engine.config_io import plain, walk
+from mmuda.engine.export import detection_cap
 from mmuda.engine.run_data import leaves, target_leaf
 from mmuda.files import write_json
 from mmuda.models.dinov2 import dinov2_architecture
@@ -22,8 +23,7 @@ def configure_labeller(stage: dict[str, Any], classes: list[str], detector: dict
     """Give the stage's own model the run's classes, as many detections as the exported `detector`
     gives, and whole images at `labeller.zoom` times its size."""
     test_pipeline = detector["test_dataloader"]["dataset"]["pipeline"]
-    caps = (node.get("max_per_img") for node in walk(detector["model"].get("test_cfg")))
-    cap, limits = min(filter(None, caps), default=0), stage["model"]["test_cfg"]
+    cap, limits = detection_cap(detector["model"]) or 0, stage["model"]["test_cfg"]
     if cap > limits["rcnn"]["max_per_img"]:
         limits["rcnn"]["max_per_img"] = cap
         limits["rpn"].update(nms_pre=3 * cap, max_per_img=3 * cap)

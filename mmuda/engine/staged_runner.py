@@ -116,8 +116,13 @@ class StagedRunner:
         # A folder that mmdet began has no config.py, and can be resumed all the same.
         taken = names if cfg.get("resume") else [*names, POINTER_FILE]
         resuming = cfg.get("resume") and self.folder.config.exists()
+
+        def lock_unless_finished() -> None:
+            if not self.folder.summary.exists():
+                held.enter_context(self.folder.locked())
+
         if resuming:
-            _on_main_rank(lambda: held.enter_context(self.folder.locked()))
+            _on_main_rank(lock_unless_finished)
         else:
             self.folder.check_free(taken)
         randomness = cfg.setdefault("randomness", {})
