@@ -57,6 +57,7 @@ def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks
         "dss/dss_faster-rcnn_r50_fpn_24k_cityscapes-to-foggy-all",
         "dss/dss-source_faster-rcnn_r50-coco_fpn_24k_kitti-to-cityscapes",
         "oracle/oracle_faster-rcnn_r50_fpn_24k_sim8k-to-cityscapes",
+        "self_training/mean-teacher_faster-rcnn_r50_fpn_24k_sim10k-to-cityscapes",
         "source_only/faster-rcnn_r50_fpn_24k_sim8k-to-cityscapes",
     ],
     ids=lambda name: Path(name).name,
