@@ -4,6 +4,7 @@ import pytest
 import torch
 from mmcv.ops import RoIAlign
 from mmdet.models import ResNet
+from mmengine.config import ConfigDict
 
 from mmuda.engine.optim import build_synced_wrapper
 from mmuda.models.fast.folded_norm import fixed_weights
@@ -45,19 +46,24 @@ def test_only_amp_lowers_precision_and_never_for_boxes(detector, raw_batches, ki
     assert {t.dtype for t in (proposals[0].scores, scores, deltas)} == {torch.float32}
 
 
-def test_fused_adamw_on_channels_last_weights_equals_the_plain_one():
+@pytest.mark.parametrize(
+    ("kind", "options"), [("AdamW", {}), ("SGD", dict(momentum=0.9, weight_decay=0.1))]
+)
+def test_a_fused_optimizer_on_channels_last_weights_equals_the_plain_one(kind, options):
     plain = torch.nn.Conv2d(4, 6, 3)
     fast = deepcopy(plain)
     speed_up(fast)
-    wrapper = build_synced_wrapper(fast, dict(optimizer=dict(type="AdamW", lr=0.01)))
-    reference = torch.optim.AdamW(plain.parameters(), lr=0.01)
-    for pixels in torch.randn(3, 2, 4, 8, 8):
+    wrapper = build_synced_wrapper(fast, dict(optimizer=dict(type=kind, lr=0.001, **options)))
+    reference = getattr(torch.optim, kind)(plain.parameters(), lr=0.001, **options)
+    for step, pixels in enumerate(torch.randn(3, 2, 4, 8, 8)):
+        for layer in (fast, plain):
+            layer.bias.requires_grad_(step > 0)
         wrapper.update_params(fast(pixels).square().sum())
         plain(pixels).square().sum().backward()
         reference.step()
         reference.zero_grad()
     assert wrapper.optimizer.defaults["fused"]
-    torch.testing.assert_close(fast.weight, plain.weight)
+    torch.testing.assert_close(fast.state_dict(), plain.state_dict())
 
 
 def outputs_and_gradients(model, run, inputs):
@@ -125,3 +131,19 @@ def test_the_sparse_rpn_gives_the_stock_values_and_gradients(detector):
 def test_linear_layers_give_the_stock_values_and_gradients(rows):
     layer = torch.nn.Linear(20, 7)
     assert_same_when_fast(layer, lambda model, x: [model(*x)], torch.randn(rows, 20))
+
+
+def test_nms_level_by_level_gives_the_stock_proposals(detector):
+    fast, sizes = deepcopy(detector.rpn_head), ((16, 20), (8, 10), (4, 5))
+    speed_up(fast)
+    outputs = [[torch.randn(1, 6 * n, *size) / n for size in sizes] for n in (1, 4)]
+    options = dict(
+        batch_img_metas=[dict(img_shape=(128, 160))],
+        cfg=ConfigDict(detector.test_cfg.rpn, nms_pre=2000, max_per_img=500),
+    )
+    [ours], [stock] = (
+        head.predict_by_feat(*outputs, **options) for head in (fast, detector.rpn_head)
+    )
+    assert len(stock) == 500
+    torch.testing.assert_close(ours.bboxes, stock.bboxes)
+    assert "split_thr" not in options["cfg"].nms

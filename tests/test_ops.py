@@ -75,7 +75,7 @@ def test_extractor_equals_mmdets_and_keeps_boxes_exact_under_bf16(factor):
     rois = random_rois(100, torch.float32)
     reference = SingleRoIExtractor(**options)([level.float() for level in maps], rois, factor)
     ours = GatherRoIExtractor(**options)(maps, rois, factor)
-    torch.testing.assert_close(ours, reference, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(ours, reference.bfloat16(), atol=1e-4, rtol=2**-7)
 
 
 @pytest.mark.parametrize("offset", [0, 1])

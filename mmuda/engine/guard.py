@@ -21,6 +21,7 @@ from mmuda.models.fast.folded_norm import fixed_weights
 
 BEST_FILE = "best.pth"
 UNADAPTED_FILE = "guard_unadapted.json"
+_SHORTEST_GAP = 10  # Iterations. Fewer cost less than a check does.
 
 
 class GuardHook(Hook):
@@ -56,7 +57,8 @@ class GuardHook(Hook):
 
     def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
         done, length = runner.iter + 1, runner.max_iters
-        due = done * self.checks // length > runner.iter * self.checks // length
+        checks = max(min(self.checks, length // _SHORTEST_GAP), 1)
+        due = done * checks // length > runner.iter * checks // length
         if not due or runner.train_loop.stop_training:
             return
         classes = runner.train_dataloader.dataset.metainfo["classes"]

@@ -57,6 +57,7 @@ class SyncedOptimWrapper(OptimWrapper):
             loss = torch.stack([loss, *sums]).sum()
         if loss.isfinite():
             self.skipped_in_a_row = 0
+            _start_momentum(self.optimizer)
             super().step(**options)
         else:
             self.skipped_in_a_row += 1
@@ -74,7 +75,8 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
     kind = kind.rpartition(".")[2]
     if kind not in ("OptimWrapper", "AmpOptimWrapper"):
         raise UserError(f"optim_wrapper.type is {kind}. Use OptimWrapper or AmpOptimWrapper.")
-    if cfg["optimizer"]["type"] in ("Adam", "AdamW") and torch.__version__ >= "2.6":
+    fusable = cfg["optimizer"]["type"] in ("Adam", "AdamW", "SGD")
+    if fusable and not cfg["optimizer"].get("dampening") and torch.__version__ >= "2.6":
         cfg["optimizer"].setdefault("fused", not cfg["optimizer"].get("foreach"))
     cfg["type"] = SyncedOptimWrapper
     if kind == "AmpOptimWrapper":
@@ -86,6 +88,15 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
         if cfg["cast_dtype"] == torch.float16:
             cfg.update(type=SyncedFloat16Wrapper, loss_scale=loss_scale)
     return build_optim_wrapper(module, cfg)
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD fails on a weight that gets its first gradient later than the others."""
+    for group in optimizer.param_groups:
+        if group.get("fused") and group.get("momentum"):
+            for weight in group["params"]:
+                if weight.grad is not None and not optimizer.state[weight]:
+                    optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def _average_gradients(weights: list[Tensor], loss: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from mmengine.utils.dl_utils import mmcv_full_available
 from torch import Tensor, nn
 
 from mmuda.models.fast.folded_norm import fold_norms
-from mmuda.models.fast.linear import ConvolvedLinear
+from mmuda.models.fast.linear import OneDNNLinear
 from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.models.fast.sparse_rpn import SparseRPNHead
 
@@ -28,7 +28,7 @@ def speed_up(model: nn.Module, *, fold: bool = True) -> None:
         elif type(module) is SingleRoIExtractor and _averages(module.roi_layers[0]):
             module.__class__ = GatherRoIExtractor
         elif type(module) is nn.Linear:
-            module.__class__ = ConvolvedLinear
+            module.__class__ = OneDNNLinear
         elif SparseRPNHead.fits(module):
             module.__class__ = SparseRPNHead
         if isinstance(module, BaseDenseHead | BBoxHead):

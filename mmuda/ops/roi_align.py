@@ -81,25 +81,20 @@ def _window(start: Tensor, extent: Tensor, size: Tensor, bins: int, sampling_rat
 
 
 def _gather(table: Tensor, y: _Window, x: _Window) -> Tensor:
-    """Pool (R, bins, C). RoIs are grouped by window shape, so a long one pads no other."""
+    """Pool (R x bins, C). RoIs are grouped by window shape, so a long one pads no other."""
     base = x.pixels.shape[2] + 1
     shapes, order = (y.length * base + x.length).sort(stable=True)
     shapes, counts = shapes.unique_consecutive(return_counts=True)
-    indices, weights = [], []
+    bins = y.pixels.shape[1] * x.pixels.shape[1]
+    bag_sizes = (y.length * x.length).repeat_interleave(bins)
+    ends = bag_sizes.cumsum(0)
+    starts = ends - bag_sizes
+    indices, weights = ends.new_empty(int(ends[-1])), table.new_empty(int(ends[-1]))
     for shape, group in zip(shapes.tolist(), order.split(counts.tolist()), strict=True):
         tall, wide = divmod(shape, base)
         down = (group, slice(None), None, slice(tall), None)
         across = (group, None, slice(None), None, slice(wide))
-        indices.append((y.pixels[down] + x.pixels[across]).flatten())
-        weights.append((y.weights[down] * x.weights[across]).flatten())
-
-    bins = y.pixels.shape[1] * x.pixels.shape[1]
-    bag_sizes = (y.length * x.length)[order].repeat_interleave(bins)
-    pooled = embedding_bag(
-        torch.cat(indices),
-        table,
-        bag_sizes.cumsum(0) - bag_sizes,
-        mode="sum",
-        per_sample_weights=torch.cat(weights),
-    )
-    return pooled.view(len(order), -1).index_select(0, order.argsort())
+        slots = starts[group * bins, None] + torch.arange(bins * tall * wide, device=table.device)
+        indices[slots] = (y.pixels[down] + x.pixels[across]).flatten(1)
+        weights[slots] = (y.weights[down] * x.weights[across]).flatten(1)
+    return embedding_bag(indices, table, starts, mode="sum", per_sample_weights=weights)

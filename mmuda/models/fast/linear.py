@@ -1,14 +1,40 @@
-from torch import Tensor, float32, is_autocast_cpu_enabled, nn
+from typing import Any
+
+import torch
+from torch import Tensor, nn
 
 
-class ConvolvedLinear(nn.Linear):
-    """On a CPU in float32, runs as a 1x1 convolution. That goes to oneDNN, which uses the widest
-    instructions of any maker's processor; a matrix product goes to MKL, which may not."""
+class OneDNNLinear(nn.Linear):
+    """On a CPU, torch gives float32 products to MKL, which keeps its widest instructions for one
+    maker's processors. oneDNN, which runs the convolutions, uses them on any."""
 
     def forward(self, input: Tensor) -> Tensor:
-        plain = input.is_cpu and input.dtype == float32 and not is_autocast_cpu_enabled()
-        if not (plain and input.ndim == 2 and len(input) >= 64):
+        plain = (
+            input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_cpu_enabled()
+        )
+        if not (plain and input.ndim == 2 and len(input) >= 64 and _AVAILABLE):
             return super().forward(input)
-        pixels = input.reshape(1, len(input), 1, -1).permute(0, 3, 1, 2)
-        output = nn.functional.conv2d(pixels, self.weight[:, :, None, None], self.bias)
-        return output.permute(0, 2, 3, 1).reshape(len(input), -1)
+        output = _Product.apply(input, self.weight)
+        return output if self.bias is None else output + self.bias
+
+
+_AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(input, weight)
+        return _times_transpose(input, weight)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (input, weight), (for_input, for_weight) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            _times_transpose(gradient, weight.T) if for_input else None,
+            _times_transpose(gradient.T, input.T) if for_weight else None,
+        )
+
+
+def _times_transpose(left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")

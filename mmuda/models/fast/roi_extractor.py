@@ -24,7 +24,7 @@ class GatherRoIExtractor(SingleRoIExtractor):
         if roi_scale_factor is not None and len(feats) > 1:  # as in mmdet
             rois = self.roi_rescale(rois, roi_scale_factor)
         layer = self.roi_layers[0]
-        return pyramid_roi_align(
+        pooled = pyramid_roi_align(
             feats,
             rois,
             levels,
@@ -33,3 +33,5 @@ class GatherRoIExtractor(SingleRoIExtractor):
             sampling_ratio=layer.sampling_ratio,
             aligned=layer.aligned,
         )
+        # Under autocast the next layer would halve it anyway, but only after a head has copied it.
+        return pooled.to(feats[0].dtype)

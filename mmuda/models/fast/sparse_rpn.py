@@ -19,6 +19,11 @@ class SparseRPNHead(RPNHead):
         convs = (self.rpn_conv, self.rpn_cls, self.rpn_reg)
         return _SparseBackward.apply(self, x, *(w for conv in convs for w in conv.parameters()))
 
+    def _bbox_post_process(self, results: Any, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        if results.scores.is_cpu:  # There NMS is quadratic, so go level by level. `cfg` is a copy.
+            cfg.nms.setdefault("split_thr", 2000)
+        return super()._bbox_post_process(results, cfg, *args, **kwargs)
+
 
 class _SparseBackward(torch.autograd.Function):
     @staticmethod
