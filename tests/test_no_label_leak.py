@@ -2,9 +2,18 @@ import random
 import shutil
 
 import pytest
-from helpers import changed, edited_copy, short_config, summary, weights
+from helpers import (
+    changed,
+    differences,
+    edited_copy,
+    every_stage_config,
+    short_config,
+    summary,
+    weights,
+)
 
 from mmuda.apis import train
+from mmuda.engine.config_io import plain, read_config
 from mmuda.errors import UserError
 from mmuda.models import GlobalAlignment
 
@@ -88,3 +97,18 @@ def test_a_hook_that_validation_would_steer_is_refused(scenes, tmp_path):
     extra = "custom_hooks = [dict(type='EarlyStoppingHook', monitor='coco/ap50', rule='greater')]"
     with pytest.raises(UserError, match="EarlyStoppingHook would let target labels steer"):
         train(short_config(tmp_path / "c.py", scenes, extra), work_dir=tmp_path / "run")
+
+
+def test_val_labels_steer_no_stage_and_not_the_guard(scenes, tmp_path):
+    val = edited_copy(scenes.val, tmp_path / "val.json", scramble)
+    loader = plain(read_config("mmuda::presets/demo.py").val_dataloader)
+    loader["dataset"]["data_root"] = str(val)
+    options = {"val_dataloader": dict(loader, _delete_=True), "train_cfg.val_interval": 1}
+    options |= {f"stages.{name}.train_cfg.val_interval": 1 for name in ("labeller", "mean_teacher")}
+    for run, settings in (("with", options), ("without", None)):
+        train(every_stage_config(tmp_path / "c.py", scenes, 2, settings), work_dir=tmp_path / run)
+    assert all(stage["target_ap50"] is not None for stage in summary(tmp_path / "with")["stages"])
+    assert differences(tmp_path / "with", tmp_path / "without") == []
+    assert (
+        len({str(summary(tmp_path / run)["guard"]["ratings"]) for run in ("with", "without")}) == 1
+    )

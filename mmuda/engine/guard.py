@@ -3,6 +3,7 @@
 import json
 import random
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from mmengine.registry import DATASETS
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain
 from mmuda.engine.console import say
-from mmuda.evaluation.label_free import rate
+from mmuda.evaluation.label_free import NOISE, rate
 from mmuda.files import write_json
 from mmuda.models.fast.folded_norm import fixed_weights
 
@@ -61,8 +62,9 @@ class GuardHook(Hook):
         due = done * checks // length > runner.iter * checks // length
         if not due or runner.train_loop.stop_training:
             return
-        classes = runner.train_dataloader.dataset.metainfo["classes"]
-        value, collapse = rate(self._look(runner), self.unadapted, classes)
+        source = runner.train_dataloader.dataset
+        classes = source.metainfo["classes"]
+        value, collapse = rate(self._look(runner), self.unadapted, classes, _density(source))
         best = best_of(self.ratings)
         entry = dict(stage=runner.cfg.stage, iter=done, rating=value, verdict=collapse)
         self.ratings.append(entry)
@@ -93,9 +95,15 @@ class GuardHook(Hook):
 
 
 def best_of(ratings: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """The highest rating of a checkpoint that had not collapsed; of equals, the latest."""
+    """The latest checkpoint that had not collapsed, and that rates within noise of the highest."""
     sound = [entry for entry in ratings if not entry["verdict"]]
-    return max(reversed(sound), key=lambda entry: entry["rating"], default=None)
+    highest = max((entry["rating"] for entry in sound), default=0)
+    return next((entry for entry in reversed(sound) if entry["rating"] >= highest - NOISE), None)
+
+
+def _density(source: Any) -> float:
+    sample = range(0, len(source), len(source) // 200 + 1)
+    return max(mean(len(source.get_data_info(index)["instances"]) for index in sample), 1)
 
 
 def _both_ways(detector: Any, image: dict[str, Any]) -> list[list[list[float]]]:

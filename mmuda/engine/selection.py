@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from mmuda.engine.guard import BEST_FILE, best_of
 from mmuda.engine.plan import SOURCE, is_auxiliary
 from mmuda.engine.run_folder import FINAL_FILE
+from mmuda.evaluation.label_free import NOISE
 
 
 class Choice(NamedTuple):
@@ -24,20 +25,21 @@ def choose(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]]) -> 
         return Choice(finished[-1], str(Path(own[finished[-1]]["work_dir"], FINAL_FILE)))
 
     ratings = [entry for name in finished for entry in results[name].get("ratings", ())]
-    best = best_of(ratings)
-    if best and best["rating"] > 0:
+    kept = (best_of(results[name].get("ratings", [])) for name in finished)  # One per stage.
+    best = best_of([entry for entry in kept if entry])
+    if best and best["rating"] > NOISE:
         name, iteration = best["stage"], best["iter"]
         path, ap50 = Path(own[name]["work_dir"], BEST_FILE), results[name]["best_target_ap50"]
         reason = (
-            f"Of {len(ratings)} checkpoints it rated highest on unlabelled target images, "
-            f"{best['rating']:.1f} above the unadapted detector."
+            f"Of {len(ratings)} checkpoints it is the latest that rated near the top on unlabelled "
+            f"target images, {best['rating']:.0f} above the unadapted detector."
         )
     else:
         name = next((name for name in finished if not own[name]["guard"]), SOURCE)
         unadapted = results.get(name, {})
         path, iteration = guarded[0]["load_from"], unadapted.get("iters", 0)
         ap50 = unadapted.get("target_ap50")
-        reason = "No adapted checkpoint rated above the unadapted detector."
+        reason = "No adapted checkpoint rated clearly above the unadapted detector."
     stops = [
         f"'{entry['stage']}' was stopped at iteration {entry['iter']}: {entry['verdict']}."
         for entry in ratings

@@ -59,13 +59,14 @@ def run_stage(
     result["metrics"] = validation.metrics
     result["data_seconds"] = round(sum(stream.waited for stream in runner.streams.values()), 2)
     final = runner.snapshot(resumable=False)
+    if is_main_process():  # Now: `final` shares its tensors with the model, which may change next.
+        write_checkpoint(folder / FINAL_FILE, final)
     if runner.guard:
         result["ratings"] = runner.guard.ratings
         result["best_target_ap50"] = _score_best(runner, validation)
         result["best_metrics"] = validation.metrics
     result["seconds"] = round(time.monotonic() - start + runner.earlier_seconds, 1)
     if is_main_process():
-        write_checkpoint(folder / FINAL_FILE, final)
         write_json(folder / RESULT_FILE, result)
     remove_resume_points(folder)
     wait_for_all()
