@@ -3,6 +3,7 @@
 import json
 from unittest import mock
 
+from helpers import ROOT
 from PIL import Image
 
 from mmuda.apis import adapt
@@ -11,7 +12,12 @@ from mmuda.engine.config_io import plain
 
 def composed(source, **options):
     with mock.patch("mmuda.apis.adaptation.StagedRunner") as runner:
-        adapt(source, "target", "out", **{"method": "wasserstein", "detector": "tiny", **options})
+        adapt(
+            source,
+            ROOT / "tests/fixtures/format_1/foggy",
+            "out",
+            **{"method": "wasserstein", "detector": "tiny", **options},
+        )
     return plain(runner.call_args.args[0])
 
 

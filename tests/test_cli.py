@@ -57,7 +57,7 @@ def test_a_mistake_is_explained_before_anything_is_written(
     (tmp_path / "broken.json").write_text('{"images":\n oops')
     before = contents(tmp_path)
     options = {"--source": scenes.source, "--target": scenes.target, "--out": "run"}
-    options |= {"--iters": 1, "--detector": "tiny"}
+    options |= {"--iters": 1, "--detector": "tiny", "--method": "wasserstein"}
     assert (
         mmuda("adapt", *(part for pair in (options | {option: value}).items() for part in pair))
         == 2

@@ -6,9 +6,10 @@ from helpers import ROOT, changed, short_config, summary, weights
 from mmengine.config import Config
 
 from mmuda.apis import train
+from mmuda.choices import METHODS
 from mmuda.engine.config_io import plain, read_config, write_config
 from mmuda.engine.plan import stage_configs
-from mmuda.engine.schedule import scale_schedules
+from mmuda.engine.schedule import scale_schedules, stretches
 from mmuda.engine.stage_runner import StageRunner
 from mmuda.errors import UserError
 
@@ -134,3 +135,23 @@ def test_adapting_a_runs_source_checkpoint_equals_the_whole_run(quick_adapt, tmp
     options = {"stages.source": None, "load_from": str(tmp_path / "whole/source/final.pth")}
     quick_adapt(tmp_path / "part", cfg_options=options)
     assert not changed(*(weights(tmp_path / run / "detector.pth") for run in ("whole", "part")))
+
+
+@pytest.mark.parametrize(
+    ("sources", "targets", "lengths"),
+    [(20, 20, (800, 330)), (3200, 3000, (1600, 990)), (10**6, 50_000, (3200, 1320))],
+)
+def test_default_lengths_follow_the_data_within_bounds(sources, targets, lengths):
+    cfg = plain(read_config("mmuda::wasserstein/wasserstein_faster-rcnn_r18_800i_folders.py"))
+    scale_schedules(cfg, *stretches(cfg, sources, targets))
+    stages = (cfg, cfg["stages"]["global_align"])
+    assert tuple(stage["train_cfg"]["max_iters"] for stage in stages) == lengths
+
+
+def test_adapt_resumes_its_stored_config_when_the_defaults_have_changed(
+    quick_adapt, tmp_path, monkeypatch
+):
+    first = quick_adapt(tmp_path, iters=2, method="source")
+    (tmp_path / "summary.json").unlink()
+    monkeypatch.setitem(METHODS, "source", METHODS["wasserstein"])
+    assert quick_adapt(tmp_path, iters=2, method="source", resume=True) == first

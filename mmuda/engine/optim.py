@@ -46,8 +46,8 @@ class SyncedOptimWrapper(OptimWrapper):
         super().backward(loss, **options)
 
     def step(self, **options: Any) -> None:
-        loss, self._loss = self._loss, 0.0
         weights = self.trainable()
+        loss, self._loss = weights[0].new_zeros(()) + self._loss, 0.0
         if get_world_size() > 1:
             loss = _average_gradients(weights, loss)
         if not isinstance(self, AmpOptimWrapper):  # There, overflows tune the loss scale.
