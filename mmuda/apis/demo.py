@@ -50,9 +50,10 @@ def _draw_before_and_after(run: Path, images: Path, summary: dict[str, Any]) -> 
     rows = {}
     with TemporaryDirectory() as unadapted:
         export(run / SOURCE / FINAL_FILE, unadapted)
-        for title, model, stage in (("Before", Path(unadapted), 0), ("After", run, -1)):
+        before, after = summary["stages"][0], summary["guard"]
+        for title, model, scored in (("Before", Path(unadapted), before), ("After", run, after)):
             found = predict(model, images, min_score=_SHOWN_SCORE)
-            rows[f"{title} adaptation: AP50 {summary['stages'][stage]['target_ap50']:.1f}"] = [
+            rows[f"{title} adaptation: AP50 {scored['target_ap50']:.1f}"] = [
                 draw_detections(path, (d for d in found if d["file_name"] == path.name), colours, 2)
                 for path in sorted(images.iterdir())[:_SHOWN]
             ]

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from mmuda.compat.distributed import wait_for_all
 from mmuda.engine.config_io import plain, walk
+from mmuda.engine.console import say
 from mmuda.engine.export import detection_cap
 from mmuda.engine.run_data import leaves, target_leaf
 from mmuda.files import write_json
@@ -81,6 +82,7 @@ def write_labels(runner: Any, limit: int) -> None:
                 chosen = order[start : min(start + _IMAGES_PER_FILE, limit)]
                 write_json(path, [_label(runner.detector, dataset[index]) for index in chosen])
     wait_for_all()
+    say(f"{runner.cfg.stage} labelled {min(limit, len(order))} of {len(order)} target images")
 
 
 def _label(detector: Any, image: dict[str, Any]) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def run_stage(
     if "target" in runner.streams and not is_auxiliary(stage):
         say(
             _describe_target_use(
-                runner, "labelled target" if stage.get("model_labels") else "target"
+                runner, "model-labelled" if stage.get("model_labels") else "target"
             )
         )
     if result["target_ap50"] is not None:
