@@ -71,7 +71,8 @@ def main() -> None:
 
     began = time.monotonic()
     finish(args.config, args.out / "whole")
-    gap, rng = (time.monotonic() - began) / args.kills, random.Random(args.seed)
+    # Short enough that the run is still going at the last kill.
+    gap, rng = (time.monotonic() - began) / args.kills / 3, random.Random(args.seed)
     kills = sum(
         kill_once(args.config, args.out / "cut", rng.uniform(0, gap), in_a_write=turn % 3 == 0)
         for turn in range(args.kills)
