@@ -22,7 +22,9 @@ PAIRS = {
     "carla-dawn": VEHICLES,
     "dhaka-dawn": VEHICLES,
     "pbc-raabin": (),
+    "dhaka-dhaka": VEHICLES,
 }
+STRONG_START = ("strong-source", "mean-teacher", "auto")
 
 
 def base_parser(description: str | None) -> ArgumentParser:
@@ -44,6 +46,7 @@ def adapt(args: Namespace, name: str, pair: str, seed: int, options: Sequence[st
         command = [sys.executable, "-m", "mmuda", "adapt", "--source", source, "--resume"]
         command += ["--target", target / "train", "--val", target, *PAIRS[pair]]
         command += ["--detector", "tiny", "--seed", str(seed), "--out", out]
+        command += ["--select", "last"]
         command += [option.format(out=args.out, pair=pair, seed=seed) for option in options]
         subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
     return json.loads((out / "summary.json").read_text())
@@ -73,11 +76,9 @@ if __name__ == "__main__":
     parser = base_parser(__doc__)
     parser.add_argument("--methods", nargs="+", default=["wasserstein"])
     args = parser.parse_args()
-    run(args, {"source": ["--method", "source"]})
+    starts = {m: "strong-source" if m in STRONG_START else "source" for m in args.methods}
+    run(args, {start: ["--method", start] for start in starts.values()})
     # Methods share their source stage, so starting from its checkpoint changes no bit.
-    reuse = [
-        "--cfg-options",
-        "stages.source=None",
-        "load_from={out}/source_{pair}_{seed}/detector.pth",
-    ]
-    run(args, {method: ["--method", method, *reuse] for method in args.methods})
+    reuse = "weights={{out}}/{}_{{pair}}_{{seed}}/source/final.pth"
+    adapting = {method: start for method, start in starts.items() if method != start}
+    run(args, {m: ["--method", m, "--cfg-options", reuse.format(adapting[m])] for m in adapting})

@@ -59,7 +59,9 @@ def time_training(command: Sequence[object], folder: Path) -> Timing:
     shutil.rmtree(folder, ignore_errors=True)
     _, memory = run([*command, "--work-dir", folder], folder.with_suffix(".log"))
     scalars = max(folder.rglob("scalars.json"), key=os.path.getmtime)
-    steps = [json.loads(line)["time"] for line in scalars.read_text().splitlines()]
+    # `data_time` is all that lies between two steps. In so short a run, that is mostly checkpoints.
+    logged = map(json.loads, scalars.read_text().splitlines())
+    steps = [entry["time"] - entry["data_time"] for entry in logged]
     result = scalars.parents[2] / "result.json"
     waited = (
         json.loads(result.read_text())["data_seconds"] / sum(steps) if result.exists() else None
@@ -125,7 +127,7 @@ def main() -> None:
     add("--tasks", nargs="+", choices=["train", "predict", *STAGES], default=["train"])
     add("--detectors", nargs="+", choices=DETECTORS, default=["faster-rcnn"])
     add("--sizes", nargs="+", default=["640x320"])
-    add("--steps", type=int, default=5)
+    add("--steps", type=int, default=7)
     add("--rounds", type=int, default=3)
     add("--amp", action="store_true", help="without --stock: both sides in mixed precision")
     args = parser.parse_args()
