@@ -13,7 +13,7 @@ def test_the_demo_gains_ten_points(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"source"}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"source", "strong-source"}))
 def test_a_method_adapts_in_mixed_precision(quick_adapt, scenes, tmp_path, method, dtype):
     options = {"optim_wrapper.type": "AmpOptimWrapper", "optim_wrapper.dtype": dtype}
     quick_adapt(tmp_path, method=method, iters=200, cfg_options=options)
