@@ -43,7 +43,5 @@ def run(command: str, options: dict[str, Any]) -> None:
             print(f"The pictures are in {options['draw']}")
     elif command == "fetch":
         print(f"In this machine's caches: {', '.join(result) or 'nothing is needed'}")
-    elif command == "fetch":
-        print("\n".join(f"cached {name}" for name in result) or "Nothing needs a download.")
     elif command == "export":
         print(f"The detector is in {options['out']}")

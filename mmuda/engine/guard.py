@@ -10,7 +10,7 @@ import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_flip
 from mmengine.dist import all_gather_object, is_main_process
-from mmengine.hooks import EMAHook, Hook
+from mmengine.hooks import Hook
 from mmengine.registry import DATASETS
 
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
@@ -84,9 +84,10 @@ class GuardHook(Hook):
 
     def _look(self, runner: Any) -> list[Any]:
         """Each image's detections, as it is and mirrored, as rows of box, score and class."""
-        averages = [hook.ema_model.module for hook in runner.hooks if isinstance(hook, EMAHook)]
         runner.model.eval()  # The loop sets training mode again.
-        detector = averages[0].eval() if averages else runner.detector
+        detector = runner.handed_on
+        if detector is not runner.detector:  # An adapter keeps its own detector's modes.
+            detector.eval()
         with torch.no_grad(), fixed_weights(detector), runner.wrappers[0].optim_context(detector):
             mine = self.sample[runner.rank :: runner.world_size]
             found = {index: _both_ways(detector, self.dataset[index]) for index in mine}

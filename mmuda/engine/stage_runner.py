@@ -64,6 +64,12 @@ class StageRunner(Runner):
         return detector_of(self.model)
 
     @property
+    def handed_on(self) -> Any:
+        """The detector whose weights the stage saves: its average, if it keeps one."""
+        averages = (hook.ema_model.module for hook in self.hooks if isinstance(hook, EMAHook))
+        return next(averages, self.detector)
+
+    @property
     def wrappers(self) -> list[Any]:
         several = isinstance(self.optim_wrapper, OptimWrapperDict)
         return list(self.optim_wrapper.values()) if several else [self.optim_wrapper]
@@ -167,8 +173,7 @@ class StageRunner(Runner):
 
     def adopt(self, state: dict[str, Tensor]) -> None:
         """Put these weights into the detector, and into its average."""
-        averages = (hook.ema_model.module for hook in self.hooks if isinstance(hook, EMAHook))
-        for detector in (self.detector, *averages):
+        for detector in (self.detector, self.handed_on):
             detector.load_state_dict(state)
 
     def _continue_from(self, checkpoint: Checkpoint) -> None:
