@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mmuda.apis.adaptation import adapt as adapt
+    from mmuda.apis.benchmarking import benchmark as benchmark
     from mmuda.apis.conversion import convert as convert
     from mmuda.apis.demo import run_demo as run_demo
     from mmuda.apis.fetching import fetch as fetch
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "adapt": "adaptation",
+    "benchmark": "benchmarking",
     "convert": "conversion",
     "evaluate": "inference",
     "export": "runs",

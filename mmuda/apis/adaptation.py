@@ -15,8 +15,9 @@ from mmuda.choices import DEFAULT_METHOD, METHODS
 from mmuda.datasets.images import read_image_folder
 from mmuda.datasets.memory import remembering_data
 from mmuda.engine import StagedRunner
-from mmuda.engine.config_io import override, plain, read_config
+from mmuda.engine.config_io import CONFIG_SUFFIXES, override, plain, read_config
 from mmuda.engine.console import say
+from mmuda.engine.plan import SOURCE
 from mmuda.engine.schedule import scale_schedules, stretches
 from mmuda.errors import UserError, some_of
 from mmuda.models.fast_path import has_fast_bfloat16
@@ -41,26 +42,48 @@ def adapt(
 ) -> dict[str, Any]:
     """Train on the labelled `source`, adapt to the images in `target`, and export into `out`.
 
-    `detector` is a preset's name or any mmdet config. `weights`, a trained checkpoint, replaces
-    the source stage. `val` is only reported on. Returns the content of summary.json.
+    `method` and `detector` are names or configs. `weights`, a trained checkpoint, replaces the
+    source stage. `val` is only reported on. Returns the content of summary.json.
     """
-    if method not in METHODS:
-        raise UserError(f"There is no method '{method}'. Choose among {some_of(METHODS, 30)}.")
-    if not 0 <= seed < 2**31:
-        raise UserError(f"--seed {seed} is out of range. Give a number from 0 to {2**31 - 1}.")
     if select not in ("guard", "last"):
         raise UserError(f"There is no --select '{select}'. Choose guard or last.")
+    paths = dict(source=source, target=target, weights=weights, val=val)
+    request: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
+    request |= dict(method=method, detector=detector and str(detector), classes=classes)
+    request |= dict(select=select, iters=iters, seed=seed, cfg_options=cfg_options or None)
+    cfg = compose(**request | {"weights": weights}) | dict(work_dir=str(Path(out)), resume=resume)
+    return StagedRunner(cfg, quiet=True, request=request).train()
+
+
+def compose(
+    *,
+    source: str,
+    target: str,
+    val: str | None,
+    method: str,
+    detector: str | None,
+    weights: StrPath | None,
+    classes: Sequence[str] | None,
+    select: str,
+    iters: int | None,
+    seed: int,
+    cfg_options: Options,
+) -> dict[str, Any]:
+    """The config of a run of `adapt`. The data's paths are absolute."""
+    recipe = read_method(method)
+    if not 0 <= seed < 2**31:
+        raise UserError(f"--seed {seed} is out of range. Give a number from 0 to {2**31 - 1}.")
     if iters is not None and iters < 1:
         raise UserError(f"--iters {iters} would train nothing. Give at least 1.")
 
-    choice = DetectorChoice(detector, weights, os.path.abspath(source), classes)
-    settings = choice.settings | plain(read_config(METHODS[method]))
+    choice = DetectorChoice(detector, weights, source, classes)
+    settings = choice.settings | recipe
     _drop_stages_that_need_an_rpn(settings, choice.notes)
     if iters is not None:
         usual = settings["train_cfg"]["max_iters"] if weights is None else PRESET_ITERS
         scale_schedules(settings, iters / usual)
     else:
-        targets = len(read_image_folder(Path(os.path.abspath(target))).records)
+        targets = len(read_image_folder(Path(target)).records)
         factors = stretches(settings, choice.source_images, targets)
         scale_schedules(settings, *factors)
         if max(factors) > 1:
@@ -68,13 +91,9 @@ def adapt(
                 f"lengths: {factors[0]} times the usual for the source stage and {factors[1]} "
                 "times for the others, to suit the data; --iters sets them"
             )
-    settings["val_dataloader"] = None if val is None else choice.val_loader(os.path.abspath(val))
+    settings["val_dataloader"] = None if val is None else choice.val_loader(val)
     cfg = Config(settings)
-    data = {
-        "target_dataset.data_root": os.path.abspath(target),
-        "randomness.seed": seed,
-        "select": select,
-    }
+    data = {"target_dataset.data_root": target, "randomness.seed": seed, "select": select}
     if torch.cuda.is_available():  # On a CPU, workers would take cores from the model.
         data["train_dataloader.num_workers"] = min(4, os.cpu_count() or 1)
     override(cfg, data)
@@ -86,13 +105,21 @@ def adapt(
     apply_options(cfg, options)
     settings = plain(cfg)
     choice.fit(settings, image_size, list(options))
-    cfg = Config(settings | dict(work_dir=str(Path(out)), resume=resume))
     say("\n".join(choice.notes))
-    paths = dict(source=source, target=target, weights=weights, val=val)
-    request: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
-    request |= dict(method=method, detector=detector and str(detector), classes=classes)
-    request |= dict(select=select, iters=iters, seed=seed, cfg_options=cfg_options or None)
-    return StagedRunner(cfg, quiet=True, request=request).train()
+    return settings
+
+
+def read_method(method: str) -> dict[str, Any]:
+    if method not in METHODS and Path(method).suffix not in CONFIG_SUFFIXES:
+        raise UserError(
+            f"There is no method '{method}'. Choose among {some_of(METHODS, 30)}, or give a config."
+        )
+    recipe = plain(read_config(METHODS.get(method, method)))
+    if not recipe.get("stages"):
+        raise UserError(
+            f"{method} has no `stages`, so it is no method. Start from {METHODS[SOURCE]}."
+        )
+    return recipe
 
 
 def _drop_stages_that_need_an_rpn(settings: dict[str, Any], notes: list[str]) -> None:

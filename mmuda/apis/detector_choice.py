@@ -14,7 +14,7 @@ from mmuda.apis.trained_detector import TrainedDetector
 from mmuda.choices import DETECTORS
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.labelled import read_labelled
-from mmuda.engine.config_io import plain, read_config, short_type, walk
+from mmuda.engine.config_io import CONFIG_SUFFIXES, plain, read_config, short_type, walk
 from mmuda.engine.export import detection_cap, inference_pipeline
 from mmuda.engine.plan import LAUNCH_KEYS
 from mmuda.engine.weights import without_pretrained
@@ -151,7 +151,7 @@ def source_leaf(settings: Settings) -> Settings:
 
 
 def _read_detector(name: str) -> Settings:
-    if name not in DETECTORS and Path(name).suffix not in (".py", ".json", ".yaml", ".yml"):
+    if name not in DETECTORS and Path(name).suffix not in CONFIG_SUFFIXES:
         raise UserError(
             f"--detector {name} is neither a preset ({some_of(DETECTORS)}) nor a config, such as "
             "my_detector.py or mmdet::retinanet/retinanet_r50_fpn_1x_coco.py. A checkpoint or "

@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may be in any script, or in none.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        run(command, options)
+        return run(command, options)
     except UserError as error:
         return _fail(str(error))
     except BrokenPipeError:  # as in `mmuda inspect DATA | head`
@@ -49,7 +49,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             cause = str(error).rstrip(".") or "stopped"
             print(f"\nmmuda: {cause}.{_again(argv)}", file=sys.stderr)
         return 128 + getattr(error, "signal", 2)
-    return 0
 
 
 def _fail(message: str) -> int:
@@ -59,6 +58,8 @@ def _fail(message: str) -> int:
 
 def _again(argv: Sequence[str]) -> str:
     """The command that continues a run. A checkpoint named after --resume is behind by now."""
+    if argv[0] == "benchmark":
+        return " The same command continues it."
     if argv[0] not in _RESUMABLE:
         return ""
     kept = [

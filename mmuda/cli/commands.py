@@ -1,24 +1,23 @@
 """Hand parsed arguments to `mmuda.apis`, and print what comes back."""
 
-import gc
 import json
 import sys
-import warnings
 from typing import Any
 
 from mmuda import apis
 from mmuda.cli.printing import describe_inspection, describe_scores
+from mmuda.compat.settling import hide_library_warnings, settle_imports
 from mmuda.errors import report_findings
 
 _FUNCTIONS = {"eval": "evaluate", "predict": "stream_predictions", "demo": "run_demo"}
 _INSPECT_JSON = ("format", "images", "boxes", "dropped", "problems")
 
 
-def run(command: str, options: dict[str, Any]) -> None:
-    # mmengine and mmdet use torch APIs that are now deprecated. Users can do nothing about that.
-    warnings.filterwarnings("ignore", module=r"(mmengine|mmdet|mmcv|torch)(\.|$)")
+def run(command: str, options: dict[str, Any]) -> int:
+    """Returns the exit status."""
+    hide_library_warnings()
     function = getattr(apis, _FUNCTIONS.get(command, command))  # Up to seconds of imports.
-    gc.freeze()  # mmengine collects garbage for each data set; spare it all that was imported.
+    settle_imports()
     options.pop("local_rank", None)  # Launchers also set LOCAL_RANK, which is what mmengine reads.
     as_json = options.pop("json", False)
     result = function(**options)
@@ -45,3 +44,6 @@ def run(command: str, options: dict[str, Any]) -> None:
         print(f"In this machine's caches: {', '.join(result) or 'nothing is needed'}")
     elif command == "export":
         print(f"The detector is in {options['out']}")
+    elif command == "benchmark":
+        return int(bool(result["failed"]))
+    return 0

@@ -23,6 +23,7 @@ def build_parser() -> ArgumentParser:
         ("export", _export, "write the plain detector of a stage's checkpoint"),
         ("train", _train, "run a config, as tools/train.py does"),
         ("test", _test, "test a checkpoint, as tools/test.py does"),
+        ("benchmark", _benchmark, "run methods on domain pairs with several seeds, as one table"),
         ("fetch", _fetch, "download a recipe's pretrained weights, for machines with no network"),
         ("demo", _demo, "adapt from generated clear scenes to foggy ones"),
     ):
@@ -35,7 +36,12 @@ def _adapt(parser: ArgumentParser) -> None:
     add("--source", required=True, metavar="DATA", help=f"labelled images: {_DATA}")
     add("--target", required=True, metavar="IMAGES", help="a folder of unlabelled images")
     add("--out", required=True, metavar="DIR", help="where the run and its detector go")
-    add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
+    add(
+        "--method",
+        default=DEFAULT_METHOD,
+        metavar="NAME_OR_CONFIG",
+        help=f"{', '.join(METHODS)} or a method's config; default: %(default)s",
+    )
     add(
         "--detector",
         default=SUPPRESS,
@@ -99,9 +105,20 @@ def _convert(parser: ArgumentParser) -> None:
     _classes(parser)
 
 
+def _benchmark(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("suite", help="a suite file, such as mmuda::suites/small.py")
+    add("--out", required=True, metavar="DIR", help="for the runs and the results; it resumes")
+    add("--data-root", metavar="DIR", help="where the suite's relative data paths start")
+    add("--jobs", type=int, metavar="N", help="at once; default: what the GPUs, or the cores, hold")
+    add("--methods", nargs="+", metavar="NAME", help="run only these for now")
+    add("--pairs", nargs="+", metavar="NAME", help="run only these for now")
+    add("--seeds", nargs="+", type=int, metavar="N", help="run only these for now")
+
+
 def _fetch(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--method", choices=METHODS, default=SUPPRESS, help="as for adapt")
+    add("--method", default=SUPPRESS, metavar="NAME_OR_CONFIG", help="as for adapt")
     add("--detector", default=SUPPRESS, metavar="NAME_OR_CONFIG", help="as for adapt")
     add("--config", default=SUPPRESS, metavar="FILE", help="a config for `mmuda train`")
 

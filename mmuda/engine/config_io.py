@@ -14,6 +14,7 @@ from mmuda.compat.config_paths import cfg_path
 from mmuda.errors import UserError
 from mmuda.files import write_text
 
+CONFIG_SUFFIXES = (".py", ".json", ".yaml", ".yml")
 _LINE = 100
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -20,6 +21,7 @@ from mmuda.evaluation.label_free import NOISE, rate
 from mmuda.files import write_json
 from mmuda.models.fast.folded_norm import fixed_weights
 
+DEFAULTS = dict(images=48, checks=10)
 BEST_FILE = "best.pth"
 UNADAPTED_FILE = "guard_unadapted.json"
 _SHORTEST_GAP = 10  # Iterations. Fewer cost less than a check does.
@@ -28,22 +30,30 @@ _SHORTEST_GAP = 10  # Iterations. Fewer cost less than a check does.
 class GuardHook(Hook):
     """Rates what the stage would hand on `checks` times, on a fixed sample of `images`.
 
-    It stops a stage that has collapsed, and keeps the stage's best checkpoint with its rating.
+    It keeps the stage's best checkpoint with its rating and, if it `acts`, stops a stage that has
+    collapsed. Otherwise it only stops rating.
     """
 
     priority = "BELOW_NORMAL"  # After the average's update, and before any checkpoint.
 
-    def __init__(self, dataset: dict[str, Any], run: Path, images: int, checks: int) -> None:
+    def __init__(
+        self, dataset: dict[str, Any], run: Path, images: int, checks: int, acts: bool
+    ) -> None:
+        self.acts = acts
         self.dataset = DATASETS.build(plain(dataset))
         everything = range(len(self.dataset))
         self.sample = random.Random(0).sample(everything, min(images, len(everything)))
         self.unadapted_file, self.checks = run / UNADAPTED_FILE, checks
         self.ratings: list[dict[str, Any]] = []
 
+    @property
+    def collapsed(self) -> bool:
+        return any(entry["verdict"] for entry in self.ratings)
+
     def after_load_checkpoint(self, runner: Any, checkpoint: Checkpoint) -> None:
         if runner._resume:
             self.ratings = checkpoint["meta"].get("ratings", [])
-            runner.train_loop.stop_training = any(entry["verdict"] for entry in self.ratings)
+            runner.train_loop.stop_training = self.acts and self.collapsed
 
     def before_save_checkpoint(self, runner: Any, checkpoint: Checkpoint) -> None:
         checkpoint["meta"]["ratings"] = plain(self.ratings)
@@ -60,7 +70,7 @@ class GuardHook(Hook):
         done, length = runner.iter + 1, runner.max_iters
         checks = max(min(self.checks, length // _SHORTEST_GAP), 1)
         due = done * checks // length > runner.iter * checks // length
-        if not due or runner.train_loop.stop_training:
+        if not due or self.collapsed or runner.train_loop.stop_training:
             return
         source = runner.train_dataloader.dataset
         classes = source.metainfo["classes"]
@@ -69,14 +79,14 @@ class GuardHook(Hook):
         entry = dict(stage=runner.cfg.stage, iter=done, rating=value, verdict=collapse)
         self.ratings.append(entry)
         runner.message_hub.update_scalar("train/guard_rating", value)
-        if collapse:
+        if collapse and self.acts:
             runner.give_up(collapse)
         elif best is not best_of(self.ratings) and is_main_process():
             snapshot = runner.snapshot(resumable=False, meta=dict(iter=done))
             write_checkpoint(Path(runner.work_dir, BEST_FILE), snapshot)
 
     def stop(self, runner: Any, reason: str) -> None:
-        if not (self.ratings and self.ratings[-1]["verdict"]):
+        if not self.collapsed:
             entry = dict(stage=runner.cfg.stage, iter=runner.iter + 1, rating=None, verdict=reason)
             self.ratings.append(entry)
         runner.train_loop.stop_training = True
@@ -84,6 +94,7 @@ class GuardHook(Hook):
 
     def _look(self, runner: Any) -> list[Any]:
         """Each image's detections, as it is and mirrored, as rows of box, score and class."""
+        began = time.monotonic()
         runner.model.eval()  # The loop sets training mode again.
         detector = runner.handed_on
         if detector is not runner.detector:  # An adapter keeps its own detector's modes.
@@ -92,6 +103,7 @@ class GuardHook(Hook):
             mine = self.sample[runner.rank :: runner.world_size]
             found = {index: _both_ways(detector, self.dataset[index]) for index in mine}
         found = {index: views for part in all_gather_object(found) for index, views in part.items()}
+        runner.checking_seconds += time.monotonic() - began
         return [found[index] for index in self.sample]
 
 

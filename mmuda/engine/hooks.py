@@ -1,6 +1,7 @@
 """What happens between updates."""
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
@@ -14,6 +15,7 @@ from mmengine.registry import HOOKS, MODELS
 
 from mmuda.datasets.strong_views import StrongView
 from mmuda.errors import UserError
+from mmuda.evaluation import ap50_of
 from mmuda.models import Adapter, GradientReversal
 from mmuda.models.fast.folded_norm import fixed_weights
 
@@ -98,12 +100,35 @@ class FixedWeightsHook(Hook):
     before_test_iter, after_test_epoch = before_val_iter, after_val_epoch
 
 
+@HOOKS.register_module()
+class QuickValHook(Hook):
+    """Validates in training's mixed precision, if it has one, until the stage's end."""
+
+    def before_val(self, runner: Any) -> None:
+        mixed = runner.wrappers[0].cast_dtype is not None
+        runner.val_loop.fp16 = mixed and runner.iter < runner.max_iters
+
+
 class KeepMetricsHook(Hook):
-    """The latest validation's result, and the iteration at which it ran."""
+    """The latest validation's result, the iteration at which it ran, and each one's AP50."""
 
     def __init__(self) -> None:
         self.metrics: dict[str, float] = {}
         self.iteration: int | None = None
+        self.scores: list[list[Any]] = []
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        if runner._resume:
+            self.scores = checkpoint["meta"].get("scores", [])
+
+    def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["meta"]["scores"] = list(self.scores)
+
+    def before_val(self, runner: Any) -> None:
+        self._began = time.monotonic()
+
+    def after_val(self, runner: Any) -> None:
+        runner.checking_seconds += time.monotonic() - self._began
 
     def after_val_epoch(self, runner: Any, metrics: dict[str, float] | None = None) -> None:
         numbers = {
@@ -111,6 +136,7 @@ class KeepMetricsHook(Hook):
         }
         self.metrics = {name: float(value) for name, value in numbers.items()}
         self.iteration = runner.iter
+        self.scores.append([runner.iter, ap50_of(self.metrics)])
 
 
 @HOOKS.register_module()

@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 from mmengine.dataset import pseudo_collate
+from mmengine.dist import get_world_size
+from mmengine.registry import DATASETS
 from tqdm import tqdm
 
 from mmuda.compat.distributed import wait_for_all
 from mmuda.engine.config_io import plain, walk
 from mmuda.engine.console import say
 from mmuda.engine.export import detection_cap
+from mmuda.engine.plan import batches_per_update
 from mmuda.engine.run_data import leaves, target_leaf
 from mmuda.files import write_json
 from mmuda.models.dinov2 import dinov2_architecture
@@ -50,7 +53,7 @@ def configure_labeller(stage: dict[str, Any], classes: list[str], detector: dict
     stage["train_dataloader"] = dict(loader, dataset=whole)
     for leaf in leaves(stage.get("val_dataloader")):
         leaf["pipeline"] = testing
-    stage.update(test_pipeline=testing)
+    stage.update(test_pipeline=testing, images_wanted=0)
 
 
 def teach(stage: dict[str, Any], labeller: dict[str, Any], classes: list[str]) -> None:
@@ -65,6 +68,11 @@ def teach(stage: dict[str, Any], labeller: dict[str, Any], classes: list[str]) -
     )
     leaf.clear()
     leaf.update(labelled)
+    # More than the stage will draw would be labelled in vain.
+    batch = stage["target_dataloader"].get("batch_size", 1) * batches_per_update(stage)
+    draws = stage["train_cfg"]["max_iters"] * batch * get_world_size()
+    targets = len(DATASETS.build(plain(target_leaf(stage))))
+    labeller["images_wanted"] = min(labeller["images_wanted"] + draws, targets)
 
 
 def write_labels(runner: Any, limit: int) -> None:

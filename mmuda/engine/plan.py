@@ -39,7 +39,7 @@ STAGE_KEYS = frozenset(
     }
 )
 # How a run is launched, as opposed to what it computes.
-LAUNCH_KEYS = frozenset({"launcher", "resume", "work_dir"})
+LAUNCH_KEYS = frozenset({"launcher", "resume", "reuse_dir", "work_dir"})
 RUN_KEYS = (
     (STAGE_KEYS - {"adapter", "added_hooks", "labeller", "model_labels"})
     | LAUNCH_KEYS
@@ -60,6 +60,13 @@ RUN_KEYS = (
         "test_evaluator",
         "weights",
     }
+)
+# A source stage that only scores and hands on the weights that it loads.
+UNTRAINED = dict(
+    train_cfg=dict(type="IterBasedTrainLoop", max_iters=0),
+    param_scheduler=None,
+    custom_hooks=None,
+    fresh_weights=(),
 )
 _SOURCE_ONLY = ("custom_hooks", "fresh_weights", "optim_wrapper", "param_scheduler", "train_cfg")
 _STEERED_BY_VALIDATION = ("EarlyStoppingHook", "ReduceOnPlateau")
@@ -129,8 +136,7 @@ def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict
             if isinstance(wrapper, dict) and "like_source" in wrapper:
                 stage["optim_wrapper"][part] = _like_source(cfg["optim_wrapper"], **wrapper)
     elif cfg.get("weights"):
-        untrained = dict(type="IterBasedTrainLoop", max_iters=0)
-        stage.update(train_cfg=untrained, param_scheduler=None, custom_hooks=None, fresh_weights=())
+        stage.update(plain(UNTRAINED))
     if (run_wrapper := cfg.get("optim_wrapper") or {}).get("type") == _AMP:
         for node in walk(stage["optim_wrapper"]):
             if "optimizer" in node:

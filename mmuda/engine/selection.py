@@ -18,11 +18,19 @@ class Choice(NamedTuple):
 
 def choose(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]]) -> Choice:
     """Among the stages that have `results`. Their scores on val are only passed on."""
+    if stages[0].get("select") == "guard" and (choice := guard_choice(stages, results)):
+        return choice
+    *_, last = (each for each in stages if each["stage"] in results and not is_auxiliary(each))
+    return Choice(last["stage"], str(Path(last["work_dir"], FINAL_FILE)))
+
+
+def guard_choice(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]]) -> Choice | None:
+    """None if the guard watches no stage."""
     own = {stage["stage"]: stage for stage in stages if not is_auxiliary(stage)}
     finished = [name for name in own if name in results]
     guarded = [stage for stage in own.values() if stage["guard"]]
     if not guarded:
-        return Choice(finished[-1], str(Path(own[finished[-1]]["work_dir"], FINAL_FILE)))
+        return None
 
     ratings = [entry for name in finished for entry in results[name].get("ratings", ())]
     kept = (best_of(results[name].get("ratings", [])) for name in finished)  # One per stage.

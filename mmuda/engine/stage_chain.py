@@ -5,6 +5,7 @@ from typing import Any
 
 from mmuda.datasets.classes import ClassMap
 from mmuda.engine.export import detector_config
+from mmuda.engine.guard import DEFAULTS
 from mmuda.engine.labelling import configure_labeller, teach
 from mmuda.engine.plan import SOURCE, is_auxiliary, stage_configs
 from mmuda.engine.reporting import record_curves
@@ -13,8 +14,6 @@ from mmuda.engine.run_folder import FINAL_FILE
 from mmuda.engine.seeds import derive_seed
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError
-
-_GUARD_DEFAULTS = dict(images=48, checks=10)
 
 
 def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, Any]]:
@@ -51,11 +50,13 @@ def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, A
 
 
 def _guard_settings(stage: dict[str, Any], test_pipeline: Any) -> dict[str, Any] | None:
-    if stage.get("select", "last") not in ("guard", "last"):
-        raise UserError(f"select is '{stage['select']}'. Set it to 'guard' or 'last'.")
-    if stage.get("select") != "guard" or stage["stage"] == SOURCE or not stage["load_from"]:
+    select = stage.get("select", "last")
+    if select not in ("guard", "last", "watch"):
+        raise UserError(f"select is '{select}'. Set it to 'guard', 'last' or 'watch'.")
+    if select == "last" or stage["stage"] == SOURCE or not stage["load_from"]:
         return None
-    settings = _GUARD_DEFAULTS | (stage.get("guard") or {})
-    if settings.keys() != _GUARD_DEFAULTS.keys() or min(settings.values()) < 1:
+    settings = DEFAULTS | (stage.get("guard") or {})
+    if settings.keys() != DEFAULTS.keys() or min(settings.values()) < 1:
         raise UserError(f"guard is {stage['guard']}. It takes `images` and `checks`, from 1 up.")
-    return settings | {"dataset": dict(target_leaf(stage), pipeline=test_pipeline, test_mode=True)}
+    dataset = dict(target_leaf(stage), pipeline=test_pipeline, test_mode=True)
+    return settings | dict(dataset=dataset, acts=select == "guard")

@@ -1,7 +1,6 @@
 """Run one stage to its end, and leave its final.pth and result.json."""
 
 import gc
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +13,20 @@ from mmuda.engine.guard import BEST_FILE, GuardHook, best_of
 from mmuda.engine.hooks import KeepMetricsHook, ShareBuffersHook
 from mmuda.engine.labelling import write_labels
 from mmuda.engine.non_finite import NonFiniteHook
-from mmuda.engine.plan import batches_per_update, is_auxiliary
+from mmuda.engine.plan import is_auxiliary
 from mmuda.engine.resume_points import ResumePointHook, handling_signals, remove_resume_points
 from mmuda.engine.run_folder import FINAL_FILE, RESULT_FILE
 from mmuda.engine.stage_runner import StageRunner
 from mmuda.evaluation import ap50_of
 from mmuda.files import write_json
+from mmuda.models import DINOv2
 
 
 def run_stage(
     stage: dict[str, Any], later: list[dict[str, Any]], cut: str | None, bar: str | None
 ) -> dict[str, Any]:
     """`cut` is the checkpoint to continue from, and `bar` the title of a progress bar."""
-    name, folder, start = stage["stage"], Path(stage["work_dir"]), time.monotonic()
+    name, folder = stage["stage"], Path(stage["work_dir"])
     runner = StageRunner.from_cfg(
         stage
         | dict(resume=cut is not None, load_from=cut or stage.get("load_from"), quiet=bool(bar))
@@ -37,6 +37,9 @@ def run_stage(
     if stage.get("guard"):
         runner.guard = GuardHook(run=folder.parent, **stage["guard"])
         runner.register_hook(runner.guard)
+    frozen = [module for module in runner.model.modules() if isinstance(module, DINOv2)]
+    for backbone in frozen if stage.get("reuse_dir") else ():
+        backbone.shared_maps = Path(stage["reuse_dir"], "maps")
     if bar and stage["train_cfg"].get("max_iters") != 0:
         later_iters = sum(each["train_cfg"].get("max_iters", 0) for each in later)
         runner.register_hook(ProgressHook(bar, later_iters))
@@ -50,13 +53,15 @@ def run_stage(
 
     if is_auxiliary(stage):
         resume_points.save(runner, runner.iter)
-        write_labels(runner, limit=sum(_draws(each, runner.world_size) for each in later))
+        write_labels(runner, limit=stage["images_wanted"])
+    spared = sum(backbone.spared_seconds for backbone in frozen)
+    training_seconds = round(runner.seconds - runner.checking_seconds + spared, 1)
     if runner.val_loop is not None and validation.iteration != runner.iter:
         runner.val_loop.run()
     result = dict(
         name=name, iters=runner.iter, seconds=0.0, target_ap50=ap50_of(validation.metrics)
     )
-    result["metrics"] = validation.metrics
+    result.update(metrics=validation.metrics, scores=list(validation.scores))
     result["data_seconds"] = round(sum(stream.waited for stream in runner.streams.values()), 2)
     final = runner.snapshot(resumable=False)
     if is_main_process():  # Now: `final` shares its tensors with the model, which may change next.
@@ -65,7 +70,8 @@ def run_stage(
         result["ratings"] = runner.guard.ratings
         result["best_target_ap50"] = _score_best(runner, validation)
         result["best_metrics"] = validation.metrics
-    result["seconds"] = round(time.monotonic() - start + runner.earlier_seconds, 1)
+    result.update(seconds=round(runner.seconds, 1), training_seconds=training_seconds)
+    result.update(stage.get("trained_before", {}))
     if is_main_process():
         write_json(folder / RESULT_FILE, result)
     remove_resume_points(folder)
@@ -94,14 +100,6 @@ def _score_best(runner: StageRunner, validation: KeepMetricsHook) -> float | Non
         runner.adopt(read_checkpoint(Path(runner.work_dir, BEST_FILE))["state_dict"])
         runner.val_loop.run()
     return ap50_of(validation.metrics)
-
-
-def _draws(stage: dict[str, Any], ranks: int) -> int:
-    """How many labelled images a stage will draw. More would be labelled in vain."""
-    if not stage.get("model_labels"):
-        return 0
-    batch = stage["target_dataloader"].get("batch_size", 1) * ranks * batches_per_update(stage)
-    return stage["train_cfg"]["max_iters"] * batch
 
 
 def _describe_target_use(runner: StageRunner, kind: str) -> str:

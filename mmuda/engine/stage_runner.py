@@ -55,6 +55,7 @@ class StageRunner(Runner):
         self.guard: Any = None
         self._train_dataloader: Any
         self.earlier_seconds = 0.0  # What the stage took before it was resumed.
+        self.checking_seconds = 0.0  # Of all its time, that of validation and of the guard.
         self._began = time.monotonic()
         super().__init__(*args, **kwargs)
         self.register_hook(FixedWeightsHook())
@@ -82,9 +83,17 @@ class StageRunner(Runner):
     def mid_update(self) -> bool:
         return not all(wrapper.should_update() for wrapper in self.wrappers)
 
+    @property
+    def guarded(self) -> bool:
+        return bool(self.guard and self.guard.acts)
+
+    @property
+    def seconds(self) -> float:
+        return self.earlier_seconds + time.monotonic() - self._began
+
     def give_up(self, reason: str) -> None:
         """End a stage that has gone wrong. Only a guard has something to fall back on."""
-        if not self.guard:
+        if not self.guarded:
             raise UserError(
                 f"The stage '{self.cfg.stage}' diverged at iteration {self.iter + 1}: {reason}. "
                 "Check those images' labels, or lower the stage's learning rate. Its last good "
@@ -193,6 +202,7 @@ class StageRunner(Runner):
                 stream.drawn = max(stream.drawn, loop._epoch * len(stream))
                 loop._iter = stream.drawn = min(stream.drawn, (loop._epoch + 1) * len(stream) - 1)
         self.earlier_seconds = meta.get("seconds", 0.0)
+        self.checking_seconds = meta.get("checking_seconds", 0.0)
         self.optim_wrapper.load_state_dict(checkpoint["optimizer"])
         states = checkpoint.get("param_schedulers", [])
         for scheduler, state in zip(self._schedulers(), states, strict=False):
@@ -208,12 +218,13 @@ class StageRunner(Runner):
             dataset_meta=self.train_dataloader.dataset.metainfo,
             detector=self.cfg.detector,
             streams={name: stream.state_dict() for name, stream in self.streams.items()},
-            seconds=self.earlier_seconds + time.monotonic() - self._began,
+            seconds=self.seconds,
+            checking_seconds=self.checking_seconds,
             keep_ckpt_ids=self.message_hub.get_info("keep_ckpt_ids", []),
         )
         checkpoint = dict(meta=plain(meta), state_dict=dict(self.detector.state_dict()))
         finite = all(tensor.sum().isfinite() for tensor in checkpoint["state_dict"].values())
-        if not (finite or self.guard):  # A guard exports none that it hasn't rated.
+        if not (finite or self.guarded):  # A guard exports none that it hasn't rated.
             raise UserError(
                 f"The stage '{self.cfg.stage}' diverged: its weights are not finite at iteration "
                 f"{meta['iter']}. Lower its learning rate. The log is in {self.log_dir}."

@@ -1,12 +1,12 @@
 """Run a config's stages in turn, each from the weights of the one before."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from mmengine.dist import broadcast_object_list, is_main_process, sync_random_seed
+from mmengine.dist import sync_random_seed
 from mmengine.logging import MMLogger
 from mmengine.registry import RUNNERS, init_default_scope
 
@@ -18,10 +18,12 @@ from mmuda.engine.config_io import plain
 from mmuda.engine.console import closing_table, say
 from mmuda.engine.export import export_detector
 from mmuda.engine.failures import explaining_shortages
+from mmuda.engine.main_rank import on_main_rank
 from mmuda.engine.plan import SOURCE, is_auxiliary, model_of_stage, stage_entries
 from mmuda.engine.preflight import check_stage
 from mmuda.engine.reporting import REPORT_FILE, write_run_report
 from mmuda.engine.resume_points import handling_signals, stop_now
+from mmuda.engine.reuse import run_or_reuse
 from mmuda.engine.run_data import apply_classes, open_run_data
 from mmuda.engine.run_folder import (
     POINTER_FILE,
@@ -31,7 +33,7 @@ from mmuda.engine.run_folder import (
     latest_checkpoint,
     read_result,
 )
-from mmuda.engine.selection import choose, describe_choice
+from mmuda.engine.selection import choose, describe_choice, guard_choice
 from mmuda.engine.stage_chain import chained_stages
 from mmuda.engine.stage_run import run_stage
 from mmuda.engine.stage_runner import StageRunner
@@ -122,7 +124,7 @@ class StagedRunner:
                 held.enter_context(self.folder.locked())
 
         if resuming:
-            _on_main_rank(lock_unless_finished)
+            on_main_rank(lock_unless_finished)
         else:
             self.folder.check_free(taken)
         randomness = cfg.setdefault("randomness", {})
@@ -147,7 +149,7 @@ class StagedRunner:
             self.folder.store_settings(cfg, request)
 
         if not resuming:
-            _on_main_rank(claim)
+            on_main_rank(claim)
         return stages, class_map
 
     def _run(self, stages: list[dict[str, Any]], class_map: ClassMap) -> Summary:
@@ -157,9 +159,11 @@ class StagedRunner:
             if stage.get("guard") and (choice := choose(stages, results)).after_collapse:
                 stage["load_from"] = choice.checkpoint
             bar = f"{index + 1}/{len(stages)} {name}" if self.quiet else None
-            results[name] = read_result(folder / RESULT_FILE) or run_stage(
-                stage, stages[index + 1 :], self._resume_point(name, folder), bar
-            )
+            if not (result := read_result(folder / RESULT_FILE)):
+                cut = self._resume_point(name, folder)
+                run = partial(run_stage, later=stages[index + 1 :], cut=cut, bar=bar)
+                result = run_or_reuse(stage, run)
+            results[name] = result
         choice = choose(stages, results)
         summary = dict(
             format=SUMMARY_FORMAT,
@@ -171,6 +175,8 @@ class StagedRunner:
         )
         if choice.guard:
             summary["guard"] = choice.guard
+        elif advice := guard_choice(stages, results):
+            summary["guard_advice"] = advice.guard
 
         def finish() -> None:
             checkpoint = read_checkpoint(choice.checkpoint)
@@ -180,7 +186,7 @@ class StagedRunner:
             write_run_report(self.folder.path, self.cfg, stages, summary)
             write_json(self.folder.summary, summary)
 
-        _on_main_rank(finish)
+        on_main_rank(finish)
         return summary
 
     def _resume_point(self, name: str, folder: Path) -> str | None:
@@ -189,18 +195,3 @@ class StagedRunner:
             return resume
         latest = latest_checkpoint(folder) if resume else None
         return str(latest) if latest else None
-
-
-def _on_main_rank(work: Callable[[], object]) -> None:
-    """The other ranks wait, however long it takes, and share its refusal."""
-    wait_for_all()
-    refusal: list[UserError | None] = [None]
-    if is_main_process():
-        try:
-            work()
-        except UserError as error:
-            refusal[0] = error
-    wait_for_all()
-    broadcast_object_list(refusal)
-    if refusal[0]:
-        raise refusal[0]

@@ -2,7 +2,10 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +14,7 @@ from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
 from mmuda.errors import UserError, some_of
+from mmuda.files import atomic
 
 PATCH = 14
 _SIZES = {"small": (384, 12, 6), "base": (768, 12, 12), "large": (1024, 24, 16)}
@@ -44,7 +48,7 @@ class DINOv2(nn.Module):
 
     `size` is a name, or a width, a depth and a number of heads; `weights` are by default
     Meta's for that name. On a CPU, up to `cache_bytes` of maps are kept, so that an image costs
-    one pass however often it is drawn.
+    one pass however often it is drawn. Runs share those maps through the folder `shared_maps`.
     """
 
     def __init__(
@@ -68,6 +72,8 @@ class DINOv2(nn.Module):
         ).requires_grad_(False)
         self._cache: dict[bytes, Tensor] = {}
         self._room = cache_bytes
+        self.shared_maps: Path | None = None
+        self.spared_seconds = 0.0  # What the maps that it read had cost.
 
     def init_weights(self) -> None:
         if not self.weights:
@@ -92,11 +98,33 @@ class DINOv2(nn.Module):
         key = hashlib.sha256(repr((pixels.shape, torch.is_autocast_cpu_enabled())).encode())
         key.update(pixels.contiguous().numpy().data)
         if (tokens := self._cache.get(key.digest())) is None:
-            tokens = self._encode(pixels)
+            tokens = self._read_or_encode(pixels, key.hexdigest())
             self._room -= tokens.nbytes
             if self._room >= 0:
                 self._cache[key.digest()] = tokens
         return (tokens,)
+
+    def _read_or_encode(self, pixels: Tensor, name: str) -> Tensor:
+        if self.shared_maps is None:
+            return self._encode(pixels)
+        path = self.shared_maps / self._weights_digest / f"{name}.pth"
+        if path.exists():
+            tokens, seconds = torch.load(path, weights_only=True)
+            self.spared_seconds += seconds
+            return tokens
+        began = time.monotonic()
+        tokens = self._encode(pixels)
+        if self._room > 0:
+            with atomic(path) as scratch:
+                torch.save((tokens, time.monotonic() - began), scratch)
+        return tokens
+
+    @cached_property
+    def _weights_digest(self) -> str:
+        digest = hashlib.sha256()
+        for weight in self.vit.parameters():
+            digest.update(weight.contiguous().numpy().data)
+        return digest.hexdigest()[:16]
 
     def _encode(self, pixels: Tensor) -> Tensor:
         halved = pixels.is_cpu and torch.is_autocast_cpu_enabled()

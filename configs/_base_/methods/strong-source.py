@@ -5,7 +5,7 @@ method = "strong-source"
 stages = dict(
     source=dict(
         added_hooks=[
-            dict(type="StrongViewHook", erased=1),
+            dict(type="StrongViewHook", jitter=0.6, blurred=0.2),
             dict(type="DetectorEMAHook", momentum=0.01),
         ]
     )

@@ -1,0 +1,39 @@
+"""`mmuda benchmark`: methods on domain pairs with several seeds, as one table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmuda.apis.benchmarking.launching import run_jobs
+from mmuda.apis.benchmarking.results import gather, is_finished
+from mmuda.apis.benchmarking.suite import chosen, read_suite
+from mmuda.engine.console import say
+from mmuda.files import StrPath, atomic, write_json, write_text
+from mmuda.report.comparison import comparison_markdown, draw_comparison
+
+
+def benchmark(
+    suite: StrPath,
+    out: StrPath,
+    *,
+    data_root: StrPath | None = None,
+    jobs: int | None = None,
+    methods: Sequence[str] | None = None,
+    pairs: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+) -> dict[str, Any]:
+    """Run the suite's unfinished jobs, `jobs` at once, and return the content of results.json.
+
+    `methods`, `pairs` and `seeds` narrow what is run now. The results cover the whole suite.
+    """
+    folder, everything = Path(out).absolute(), read_suite(suite, data_root)
+    wanted = chosen(everything, row=methods, pair=pairs, seed=seeds)
+    run_jobs([job for job in wanted if not is_finished(job, folder)], folder, jobs)
+    results = gather(everything, folder)
+    table = comparison_markdown(results)
+    write_json(folder / "results.json", results)
+    write_text(folder / "results.md", table)
+    with atomic(folder / "results.png") as scratch:
+        draw_comparison(results, scratch)
+    say(f"\n{table}\nresults.md, results.json and results.png are in {out}")
+    return results
