@@ -14,6 +14,7 @@ from mmengine.dist import get_world_size
 from mmengine.optim import AmpOptimWrapper, OptimWrapper, build_optim_wrapper
 from torch import Tensor, nn
 
+from mmuda.engine.fused_steps import FusedSteps
 from mmuda.errors import UserError
 from mmuda.models.fast_path import has_fast_bfloat16
 
@@ -26,6 +27,7 @@ class SyncedOptimWrapper(OptimWrapper):
 
     def __init__(self, *, cast_dtype: torch.dtype | None = None, **options: Any) -> None:
         super().__init__(**options)
+        FusedSteps(self.optimizer)
         self.cast_dtype = cast_dtype
         self.skipped_in_a_row = 0
         self._loss: Any = 0.0
@@ -57,7 +59,6 @@ class SyncedOptimWrapper(OptimWrapper):
             loss = torch.stack([loss, *sums]).sum()
         if loss.isfinite():
             self.skipped_in_a_row = 0
-            _start_momentum(self.optimizer)
             super().step(**options)
         else:
             self.skipped_in_a_row += 1
@@ -88,15 +89,6 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
         if cfg["cast_dtype"] == torch.float16:
             cfg.update(type=SyncedFloat16Wrapper, loss_scale=loss_scale)
     return build_optim_wrapper(module, cfg)
-
-
-def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
-    """Fused SGD fails on a weight that gets its first gradient later than the others."""
-    for group in optimizer.param_groups:
-        if group.get("fused") and group.get("momentum"):
-            for weight in group["params"]:
-                if weight.grad is not None and not optimizer.state[weight]:
-                    optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def _average_gradients(weights: list[Tensor], loss: Tensor) -> Tensor:
