@@ -8,6 +8,10 @@ METHODS = {
     "bdc": "mmuda::_base_/methods/bdc.py",
     "da-faster": "mmuda::_base_/methods/da-faster.py",
     "swda": "mmuda::_base_/methods/swda.py",
+    "htcn": "mmuda::_base_/methods/htcn.py",
+    "scda": "mmuda::_base_/methods/scda.py",
+    "divmatch": "mmuda::_base_/methods/divmatch.py",
+    "progressive": "mmuda::_base_/methods/progressive.py",
     "mean-teacher": "mmuda::_base_/methods/mean-teacher.py",
     "auto": "mmuda::_base_/methods/auto.py",
 }

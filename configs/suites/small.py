@@ -37,6 +37,10 @@ methods = {
     "bdc": dict(seeds=[0]),
     "da-faster": dict(seeds=[0]),
     "swda": dict(seeds=[0]),
+    "htcn": dict(seeds=[0]),
+    "scda": dict(seeds=[0]),
+    "divmatch": dict(seeds=[0]),
+    "progressive": dict(seeds=[0]),
     "mean-teacher": dict(audit_guard=True),
     "auto": dict(audit_guard=True),
 }

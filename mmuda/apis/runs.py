@@ -99,9 +99,9 @@ def export(checkpoint: StrPath, out: StrPath, *, config: StrPath | None = None) 
         if taken.exists():
             raise UserError(f"{taken} already exists. Choose another --out.")
     stored = read_checkpoint(checkpoint)
-    if "detector" not in stored["meta"]:
+    if not stored["meta"].get("detector"):
         raise UserError(
-            f"{checkpoint} is not a checkpoint of an mmuda stage. Give one such as "
+            f"{checkpoint} is not a detector from an mmuda stage. Give one such as "
             "RUN/source/final.pth. A detector.pth, or one from mmdet, is already plain."
         )
     described = stored["meta"]["detector"]

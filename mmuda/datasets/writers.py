@@ -33,15 +33,16 @@ class JsonItems:
 
 
 @contextmanager
-def coco_file(path: Path, classes: Sequence[str], images: Path, about: str) -> Iterator[AddImage]:
+def coco_file(path: Path, classes: Sequence[str], images: Path, about: str) -> Iterator[Any]:
     """`info.image_root` leads from the file to the folder `images`, which the reader follows."""
     ids = {name: number for number, name in enumerate(classes, 1)}
     root = Path(os.path.relpath(images.resolve(), path.parent.resolve())).as_posix()
     info = json.dumps(dict(description=about, image_root=root))
     categories = json.dumps([dict(id=ids[name], name=name, supercategory="") for name in classes])
 
-    def add(name: Path, record: Record, scores: Sequence[float] = ()) -> None:
-        size = dict(width=record.width, height=record.height)
+    def add(name: Path, record: Record, scores: Sequence[float] = (), facts: Any = ()) -> None:
+        """`facts` join the image's entry."""
+        size = dict(facts, width=record.width, height=record.height)
         listed.add(dict(id=listed.count + 1, file_name=name.as_posix(), **size))
         for index, box in enumerate(record.boxes):
             x1, y1, x2, y2 = box.corners

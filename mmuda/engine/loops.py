@@ -30,6 +30,8 @@ class AdaptationLoop(IterBasedTrainLoop):
         super().__init__(runner, dataloader, max_iters, val_interval=val_interval or max_iters)
         self.model = runner.model
         self.target_batches = runner.open_stream("target", runner.cfg.target_dataloader).forever()
+        others = runner.cfg.get("other_dataloaders", {})
+        self.other_batches = [runner.open_stream(name, others[name]).forever() for name in others]
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         """One iteration of the method."""
@@ -82,7 +84,7 @@ class AdaptationLoop(IterBasedTrainLoop):
             source = next(self.dataloader_iterator)
 
     def _batch(self, source: Any) -> Any:
-        return self.model.prepare(source, next(self.target_batches))
+        return self.model.prepare(source, *map(next, (self.target_batches, *self.other_batches)))
 
 
 @LOOPS.register_module()
@@ -149,6 +151,30 @@ class JointLoop(AdaptationLoop):
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         return self.step("joint", map(self.model.losses, self.draw(batches)))
+
+
+@LOOPS.register_module()
+class RegionAlignmentLoop(AdaptationLoop):
+    """SCDA. Its four steps share one pass through the detector."""
+
+    def update(self, batches: Iterator[Any]) -> LogVars:
+        model, drawn = self.model, self.draw(batches)
+        return (
+            self.step("discriminators", map(model.discriminator_losses, drawn))
+            | self.step("estimator", map(model.estimator_losses, drawn))
+            | self.step("decoders", map(model.decoder_losses, drawn))
+            | self.step("detector", map(model.detector_losses, drawn))
+        )
+
+
+@LOOPS.register_module()
+class CycleGANLoop(AdaptationLoop):
+    def update(self, batches: Iterator[Any]) -> LogVars:
+        model, drawn = self.model, self.draw(batches)
+        log_vars = self.step("generators", map(model.generator_losses, drawn))
+        log_vars |= self.step("discriminators", map(model.discriminator_losses, drawn))
+        model.remember(drawn)
+        return log_vars
 
 
 @LOOPS.register_module()

@@ -18,6 +18,7 @@ STAGE_KEYS = frozenset(
         "auto_scale_lr",
         "custom_hooks",
         "default_hooks",
+        "domains",
         "dss",
         "efficient_conv_bn_eval",
         "fresh_weights",
@@ -32,6 +33,7 @@ STAGE_KEYS = frozenset(
         "target_dataset",
         "train_cfg",
         "train_dataloader",
+        "translator",
         "val_cfg",
         "val_dataloader",
         "val_evaluator",
@@ -41,7 +43,7 @@ STAGE_KEYS = frozenset(
 # How a run is launched, as opposed to what it computes.
 LAUNCH_KEYS = frozenset({"launcher", "resume", "reuse_dir", "work_dir"})
 RUN_KEYS = (
-    (STAGE_KEYS - {"adapter", "added_hooks", "labeller", "model_labels"})
+    (STAGE_KEYS - {"adapter", "added_hooks", "domains", "labeller", "model_labels", "translator"})
     | LAUNCH_KEYS
     | {
         "compile",
@@ -74,7 +76,10 @@ _AMP = "AmpOptimWrapper"
 
 
 def stage_entries(cfg: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The stages that run, in order. A plain mmdet config is one source stage."""
+    """The stages that run, in order: the source's, those that make data, and the others.
+
+    A plain mmdet config is one source stage.
+    """
     listed = cfg.get("stages") or {SOURCE: {}}
     entries = {name: entry for name, entry in listed.items() if entry is not None}
     for name, entry in entries.items():
@@ -91,7 +96,8 @@ def stage_entries(cfg: dict[str, Any]) -> dict[str, dict[str, Any]]:
             )
     if not entries:
         raise UserError("Every stage is set to None. Keep at least one.")
-    return dict(sorted(entries.items(), key=lambda item: item[0] != SOURCE))
+    order = sorted(entries, key=lambda name: (name != SOURCE, not is_auxiliary(entries[name])))
+    return {name: entries[name] for name in order}
 
 
 def stage_configs(cfg: dict[str, Any]) -> list[dict[str, Any]]:
@@ -109,12 +115,21 @@ def model_of_stage(cfg: dict[str, Any], name: str | None) -> dict[str, Any]:
     entry = entries[name] if name in entries else list(entries.values())[-1]
     if is_auxiliary(entry):
         raise UserError(f"The stage '{name}' has a model of its own. Export it, and use `eval`.")
-    return plain(Config._merge_a_into_b(plain(entry.get("model", {})), plain(cfg["model"])))
+    return _stage_model(cfg["model"], entry.get("model", {}))
+
+
+def _stage_model(model: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A type that wraps the detector asks for the detector's own with `detector_type=None`."""
+    both = (plain(dict(model=each)) for each in (changes, model))
+    merged = plain(Config._merge_a_into_b(*both)["model"])
+    if merged.get("detector_type", "") is None:
+        merged["detector_type"] = model.get("detector_type", model["type"])
+    return merged
 
 
 def is_auxiliary(stage: dict[str, Any]) -> bool:
     """Whether a stage trains a model of its own, and leaves the run's detector alone."""
-    return bool(stage.get("labeller"))
+    return bool(stage.get("labeller") or stage.get("translator"))
 
 
 def batches_per_update(stage: Any) -> int:
@@ -127,6 +142,7 @@ def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict
         inherited = {key: value for key, value in inherited.items() if key not in _SOURCE_ONLY}
         _count_in_iterations(inherited)
     stage = plain(Config._merge_a_into_b(plain(entry), inherited)) | {"stage": name}
+    stage["model"] = _stage_model(cfg["model"], entry.get("model", {}))
     for node in walk(stage):
         node.pop("_delete_", None)
     _add_hooks(stage)

@@ -11,7 +11,7 @@ from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import classes_of, read_checkpoint
 from mmuda.engine.config_io import plain
 from mmuda.engine.console import say
-from mmuda.engine.plan import SOURCE, is_auxiliary
+from mmuda.engine.plan import SOURCE
 from mmuda.engine.weights import init_weights, load_weights
 from mmuda.errors import UserError, some_of
 from mmuda.models import convert_to_dss
@@ -42,7 +42,7 @@ def check_stage(stage: dict[str, Any], classes: list[str], *, first: bool) -> No
         say(f"{stage['stage']}: DSS in {len(converted)} convolutions{note}")
     if not first:
         return
-    if is_auxiliary(stage):
+    if stage.get("labeller"):
         return _fetch_labeller(stage["stage"], detector)
     fresh = stage.get("fresh_weights", ())
     if origin := stage.get("load_from"):

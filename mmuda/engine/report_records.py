@@ -3,22 +3,28 @@
 import json
 from collections import defaultdict
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from mmuda.datasets.copies import exact_copies
+from mmuda.datasets.pixels import read_picture
 from mmuda.engine.config_io import short_type, walk
 from mmuda.engine.plan import SOURCE, is_auxiliary
 from mmuda.engine.run_folder import RESULT_FILE, read_result
+from mmuda.engine.translating import copies_file
 from mmuda.errors import some_of
+from mmuda.models.translator import SIDES
 from mmuda.report.charts import line_chart
+from mmuda.report.page import data_url
 
 Config = dict[str, Any]
 
 _CLASS_PREFIX = "coco/ap50/"
 _CLASSES_SHOWN = 300
+_COPIES_SHOWN = 2
 _CRITIC_KEYS = ("distance", "loss_critic", "loss_alignment")
 
 
@@ -96,6 +102,25 @@ def _row(name: str, iters: int, ap50: float | None, metrics: dict[str, float] | 
     }
     row = dict(name=name, iters=iters, ap50=ap50, ap=metrics.get("coco/ap"), per_class=per_class)
     return row | dict(time="", auxiliary=False, exported=False)
+
+
+def translations(stages: list[Config]) -> list[Config]:
+    """A few copies of each side that a stage translated, with their originals."""
+    shown = []
+    for stage, side in product(stages, SIDES):
+        file = copies_file(stage["work_dir"], side)
+        if stage.get("translator") and (coco := read_result(file)):
+            pairs = [
+                dict(
+                    name=Path(image["original"]).name,
+                    score=image["score"],
+                    original=data_url(read_picture(image["original"])),
+                    translated=data_url(read_picture(file.with_suffix("") / image["file_name"])),
+                )
+                for image in coco["images"][:_COPIES_SHOWN]  # They are in random order.
+            ]
+            shown.append(dict(stage=stage["stage"], side=side, pairs=pairs))
+    return shown
 
 
 def curves(stages: list[Config]) -> list[Config]:

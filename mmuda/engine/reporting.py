@@ -73,6 +73,7 @@ def write_run_report(folder: Path, cfg: Config, stages: list[Config], summary: C
             scores=("the scores", lambda: report_records.scores(stages, summary)),
             curves=("the curves", lambda: report_records.curves(stages)),
             guard_chart=("the guard's ratings", lambda: report_records.guard_chart(summary)),
+            translations=("the translations", lambda: report_records.translations(stages)),
             samples=("the pictures", lambda: _samples(folder, cfg, stages, exported, data)),
         )
         page = render_page(

@@ -84,6 +84,14 @@ def leaves(loader: Any) -> list[dict[str, Any]]:
     return [node for node in inner if "dataset" not in node and "datasets" not in node]
 
 
+def pooled(datasets: list[Any]) -> dict[str, Any]:
+    """One data set of them all, with the first one's classes."""
+    if len(datasets) == 1:
+        return datasets[0]
+    unchecked = ["classes", "palette"]  # mmengine would tell a list from a tuple.
+    return dict(type="mmengine.ConcatDataset", datasets=datasets, ignore_keys=unchecked)
+
+
 def _dataset_class(leaf: dict[str, Any]) -> type:
     with DATASETS.switch_scope_and_registry("mmdet") as registry:
         found = registry.get(leaf["type"])

@@ -1,52 +1,77 @@
 """Link a run's stages: where each one works, whose weights it starts from, and what it reads."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmuda.datasets.classes import ClassMap
-from mmuda.engine.export import detector_config
+from mmuda.engine.domains import mix_domains
+from mmuda.engine.export import detector_config, inference_pipeline
 from mmuda.engine.guard import DEFAULTS
-from mmuda.engine.labelling import configure_labeller, teach
-from mmuda.engine.plan import SOURCE, is_auxiliary, stage_configs
+from mmuda.engine.labelling import configure_labeller, teach, write_labels
+from mmuda.engine.plan import SOURCE, stage_configs
 from mmuda.engine.reporting import record_curves
 from mmuda.engine.run_data import target_leaf
 from mmuda.engine.run_folder import FINAL_FILE
 from mmuda.engine.seeds import derive_seed
+from mmuda.engine.translating import configure_translator, write_copies
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError
 
 
+class Auxiliary(NamedTuple):
+    """A kind of stage that trains a model of its own, and leaves data for later stages."""
+
+    configure: Callable[[dict[str, Any], list[str], dict[str, Any]], None]
+    write: Callable[[Any], None]
+
+
+_AUXILIARY = dict(
+    labeller=Auxiliary(configure_labeller, write_labels),
+    translator=Auxiliary(configure_translator, write_copies),
+)
+
+
+def auxiliary_kind(stage: dict[str, Any]) -> Auxiliary | None:
+    return next((kind for key, kind in _AUXILIARY.items() if stage.get(key)), None)
+
+
 def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, Any]]:
     stages = stage_configs(cfg)
-    weights, labeller = cfg.get("load_from"), None
-    for stage in stages:
+    weights = cfg.get("load_from")
+    for index, stage in enumerate(stages):
         name = stage["stage"]
         # A plain mmdet config keeps mmdet's layout, with no subfolder.
         stage["work_dir"] = str(Path(cfg["work_dir"], name if cfg.get("stages") else ""))
         if name != SOURCE:
             stage["randomness"]["seed"] = derive_seed(stage["randomness"]["seed"], name)
-        exported = detector_config(cfg | {"model": stage["model"]}, class_map.groups)
-        test_pipeline = exported["test_dataloader"]["dataset"]["pipeline"]
-        if is_auxiliary(stage):
-            configure_labeller(labeller := stage, class_map.names, exported)
+        if kind := auxiliary_kind(stage):
+            kind.configure(stage, class_map.names, detector_config(cfg, class_map.groups))
             stage.update(load_from=None, dss=None, guard=None)
-            exported = detector_config(stage | {"val_dataloader": None}, class_map.groups)
         else:
+            stage["detector"] = detector_config(cfg | {"model": stage["model"]}, class_map.groups)
             stage["load_from"] = (cfg.get("weights") if name == SOURCE else None) or weights
             if stage["load_from"]:
                 without_pretrained(stage["model"])
-            stage["guard"] = _guard_settings(stage, test_pipeline)
+            stage["guard"] = _guard_settings(stage, inference_pipeline(stage["detector"]))
             weights = str(Path(stage["work_dir"], FINAL_FILE))
-        if stage.get("model_labels"):
-            if labeller is None:
-                raise UserError(
-                    f"The stage '{name}' learns from a labeller, and none comes before it. "
-                    f"Keep that stage, or set stages.{name}.model_labels=None."
-                )
-            teach(stage, labeller, class_map.names)
-        stage["detector"] = exported
+        _connect_data(stage, stages[:index], class_map.names)
         record_curves(stage)
     return stages
+
+
+def _connect_data(stage: dict[str, Any], earlier: list[dict[str, Any]], classes: list[str]) -> None:
+    name = stage["stage"]
+    if stage.get("model_labels"):
+        if not (labellers := [each for each in earlier if each.get("labeller")]):
+            raise UserError(
+                f"The stage '{name}' learns from a labeller, and the run has none. "
+                f"Keep that stage, or set stages.{name}.model_labels=None."
+            )
+        teach(stage, labellers[-1], classes)
+    if stage.get("domains"):
+        translators = {each["stage"]: each for each in earlier if each.get("translator")}
+        mix_domains(stage, translators, classes)
 
 
 def _guard_settings(stage: dict[str, Any], test_pipeline: Any) -> dict[str, Any] | None:

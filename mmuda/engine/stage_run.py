@@ -11,11 +11,10 @@ from mmuda.engine.checkpoints import read_checkpoint, write_checkpoint
 from mmuda.engine.console import ProgressHook, say
 from mmuda.engine.guard import BEST_FILE, GuardHook, best_of
 from mmuda.engine.hooks import KeepMetricsHook, ShareBuffersHook
-from mmuda.engine.labelling import write_labels
 from mmuda.engine.non_finite import NonFiniteHook
-from mmuda.engine.plan import is_auxiliary
 from mmuda.engine.resume_points import ResumePointHook, handling_signals, remove_resume_points
 from mmuda.engine.run_folder import FINAL_FILE, RESULT_FILE
+from mmuda.engine.stage_chain import auxiliary_kind
 from mmuda.engine.stage_runner import StageRunner
 from mmuda.evaluation import ap50_of
 from mmuda.files import write_json
@@ -51,9 +50,9 @@ def run_stage(
             stream.close()
     resume_points.stop_if_signalled(runner)
 
-    if is_auxiliary(stage):
+    if kind := auxiliary_kind(stage):
         resume_points.save(runner, runner.iter)
-        write_labels(runner, limit=stage["images_wanted"])
+        kind.write(runner)
     spared = sum(backbone.spared_seconds for backbone in frozen)
     training_seconds = round(runner.seconds - runner.checking_seconds + spared, 1)
     if runner.val_loop is not None and validation.iteration != runner.iter:
@@ -77,12 +76,8 @@ def run_stage(
     remove_resume_points(folder)
     wait_for_all()
 
-    if "target" in runner.streams and not is_auxiliary(stage):
-        say(
-            _describe_target_use(
-                runner, "model-labelled" if stage.get("model_labels") else "target"
-            )
-        )
+    if "target" in runner.streams and not kind:
+        say(_describe_target_use(runner))
     if result["target_ap50"] is not None:
         say(f"target AP50 after {name}: {result['target_ap50']:.1f}")
     del runner, final
@@ -102,7 +97,10 @@ def _score_best(runner: StageRunner, validation: KeepMetricsHook) -> float | Non
     return ap50_of(validation.metrics)
 
 
-def _describe_target_use(runner: StageRunner, kind: str) -> str:
+def _describe_target_use(runner: StageRunner) -> str:
+    kind = "model-labelled" if runner.cfg.get("model_labels") else "target"
+    if (runner.cfg.get("domains") or {}).get("target"):
+        kind = "unlabelled"
     stream = runner.streams["target"]
     draws = stream.drawn * runner.world_size * runner.cfg.target_dataloader.get("batch_size", 1)
     size = len(stream.dataset)

@@ -16,7 +16,7 @@ from mmuda.datasets.memory import remembering_data
 from mmuda.engine.checkpoints import classes_of, read_checkpoint
 from mmuda.engine.config_io import plain
 from mmuda.engine.console import closing_table, say
-from mmuda.engine.export import export_detector
+from mmuda.engine.export import detector_config, export_detector
 from mmuda.engine.failures import explaining_shortages
 from mmuda.engine.main_rank import on_main_rank
 from mmuda.engine.plan import SOURCE, is_auxiliary, model_of_stage, stage_entries
@@ -89,7 +89,8 @@ class StagedRunner:
         say(f"The detector from the stage '{summary['selected']}' is in {self.folder.path}")
         if (report := self.folder.path / REPORT_FILE).exists():
             say(f"The report is {report}")
-        if imports := stages[-1]["detector"].get("custom_imports"):
+        exported = next((s["detector"] for s in stages if s["stage"] == summary["selected"]), {})
+        if imports := exported.get("custom_imports"):
             say(f"It has parts that mmdet lacks, so it imports {', '.join(imports['imports'])}.")
         return summary
 
@@ -181,7 +182,7 @@ class StagedRunner:
         def finish() -> None:
             checkpoint = read_checkpoint(choice.checkpoint)
             if choice.stage not in results:  # The run began from a detector trained elsewhere.
-                checkpoint["meta"]["detector"] = stages[-1]["detector"]
+                checkpoint["meta"]["detector"] = detector_config(self.cfg, class_map.groups)
             export_detector(checkpoint, self.folder.path)
             write_run_report(self.folder.path, self.cfg, stages, summary)
             write_json(self.folder.summary, summary)

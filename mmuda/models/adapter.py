@@ -22,6 +22,7 @@ class Images(NamedTuple):
 class DomainBatch(NamedTuple):
     source: Images
     target: Images
+    others: Sequence[Images] = ()  # Labelled, in the order of the stage's `domains`.
 
 
 class Adapter(BaseModel):
@@ -38,9 +39,11 @@ class Adapter(BaseModel):
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "tensor") -> Any:
         return self.detector(inputs, data_samples, mode)
 
-    def prepare(self, source: dict[str, Any], target: dict[str, Any]) -> DomainBatch:
-        batches = (self.data_preprocessor(batch, True) for batch in (source, target))
-        return DomainBatch(*(Images(batch["inputs"], batch["data_samples"]) for batch in batches))
+    def prepare(self, *batches: dict[str, Any]) -> DomainBatch:
+        """From the source's batch, the target's, and any other domain's."""
+        ready = (self.data_preprocessor(batch, True) for batch in batches)
+        source, target, *others = (Images(each["inputs"], each["data_samples"]) for each in ready)
+        return DomainBatch(source, target, others)
 
     def take_over(self, earlier: Mapping[str, Tensor]) -> None:
         """Called once the detector has its starting weights, with the last stage's `own_state`."""

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from mmdet.models import BaseDetector, BBoxHead
+import torch
+from mmdet.models import BaseDetector
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
-from mmuda.errors import UserError
 from mmuda.models.gradient_reversal import GradientReversal
+from mmuda.models.roi_vectors import RoIs, box_head
 from mmuda.models.taps import find_tap
 
 ROI = "roi"
@@ -33,13 +34,26 @@ class _Discriminator(nn.Module):
 
 @MODELS.register_module()
 class PixelDiscriminator(_Discriminator):
-    """A logit for each position, from 1x1 convolutions: (N, C, H, W) -> (N, H, W)."""
+    """A logit for each position: (N, C, H, W) -> (N, H, W), or (N, domains, H, W) for over two.
 
-    def __init__(self, in_channels: int, channels: Sequence[int] = (256, 128)) -> None:
+    `slope` makes its ReLUs leaky.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        channels: Sequence[int] = (256, 128),
+        kernel: int = 1,
+        slope: float = 0.0,
+        domains: int = 2,
+    ) -> None:
         trunk: list[nn.Module] = []
         for inputs, outputs in pairwise([in_channels, *channels]):
-            trunk += [nn.Conv2d(inputs, outputs, 1), nn.ReLU()]
-        super().__init__(trunk, nn.Conv2d(channels[-1], 1, 1), channels[-1])
+            trunk += [nn.Conv2d(inputs, outputs, kernel, 1, kernel // 2), nn.LeakyReLU(slope)]
+        logits = domains if domains > 2 else 1
+        super().__init__(
+            trunk, nn.Conv2d(channels[-1], logits, kernel, 1, kernel // 2), channels[-1]
+        )
 
 
 @MODELS.register_module()
@@ -67,18 +81,42 @@ class RoIDiscriminator(_Discriminator):
     """A logit for each RoI's vector: (R, C) -> (R,)."""
 
     def __init__(
-        self, in_channels: int, channels: Sequence[int] = (1024, 1024), dropout: float = 0.5
+        self,
+        in_channels: int,
+        channels: Sequence[int] = (1024, 1024),
+        dropout: float = 0.5,
+        batch_norm: bool = False,
     ) -> None:
         trunk: list[nn.Module] = []
         for inputs, outputs in pairwise([in_channels, *channels]):
-            trunk += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
+            norm = [nn.BatchNorm1d(outputs)] if batch_norm else []
+            linear = nn.Linear(inputs, outputs, bias=not batch_norm)
+            trunk += [linear, *norm, nn.ReLU(), nn.Dropout(dropout)]
         super().__init__(trunk, nn.Linear(channels[-1], 1), channels[-1])
+
+
+class RandomFusion(nn.Module):
+    """The product of two fixed random projections, which stands in for an outer product."""
+
+    first: Tensor
+    second: Tensor
+
+    def __init__(self, first: int, second: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("first", torch.rand(first, width))
+        self.register_buffer("second", torch.rand(second, width))
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        with torch.autocast(first.device.type, enabled=False):  # The sums would overflow fp16.
+            product = (first.float() @ self.first) * (second.float() @ self.second)
+        return product / self.first.shape[1] ** 0.5
 
 
 class DomainHead(nn.Module):
     """A `discriminator` on a `tap`: a backbone layer's name, a stride, or "roi" for the vectors
     that the box head classifies. `reversal` scales the gradient that reaches the detector, and
-    `weight` the whole `loss`."""
+    `weight` the whole `loss`. With `fusion`, each RoI's vector is first fused with the detector's
+    context, into that many channels."""
 
     def __init__(
         self,
@@ -88,26 +126,28 @@ class DomainHead(nn.Module):
         loss: dict[str, Any],
         reversal: float = 1.0,
         weight: float = 1.0,
+        fusion: int | None = None,
     ) -> None:
         super().__init__()
         self.tap = None if tap == ROI else find_tap(detector.backbone, tap)
         channels = self.tap.channels if self.tap else box_head(detector).fc_cls.in_features
+        self.fusion = None
+        if fusion:
+            if self.tap or not hasattr(detector, "context"):
+                raise ValueError("fusion needs tap='roi', and a detector with context")
+            self.fusion = RandomFusion(channels, detector.context.weight.shape[1], fusion)
+            channels = fusion
         self.discriminator = MODELS.build(discriminator, default_args=dict(in_channels=channels))
         self.loss = MODELS.build(loss)
         self.reversal = GradientReversal(reversal)
         self.weight = weight
 
+    def read_rois(self, detector: Any, rois: RoIs) -> Tensor:
+        if self.fusion is None:
+            return rois.vectors
+        return self.fusion(rois.vectors, detector.context.vectors()[rois.image])
+
 
 def build_heads(detector: BaseDetector, heads: Mapping[str, Any]) -> dict[str, DomainHead]:
     """A config drops a head that it inherits by setting it to None."""
     return {name: DomainHead(detector, **head) for name, head in heads.items() if head}
-
-
-def box_head(detector: BaseDetector) -> BBoxHead:
-    head = next((module for module in detector.modules() if isinstance(module, BBoxHead)), None)
-    if head is None:
-        raise UserError(
-            f"This method works on RoI features, and {type(detector).__name__} has none. "
-            "Use a two-stage detector, or only heads that tap the backbone."
-        )
-    return head

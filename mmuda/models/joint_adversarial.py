@@ -1,32 +1,29 @@
 """Joint training of a detector and discriminators behind gradient reversal."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-import torch
 from mmdet.models import BaseDetector
-from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from mmuda.models.adapter import Adapter, DomainBatch, Images, Losses
-from mmuda.models.discriminators import DomainHead, box_head, build_heads
+from mmuda.models.discriminators import DomainHead, build_heads
+from mmuda.models.domain_losses import TARGET
 from mmuda.models.padding import mean_inside_images
-from mmuda.models.taps import Tap, tapping
-
-
-class _Tapped(NamedTuple):
-    features: dict[Tap | None, Tensor]  # Under None, the RoIs' vectors.
-    image_of_roi: Tensor | None
+from mmuda.models.roi_vectors import best_rois
+from mmuda.models.taps import tapping
 
 
 @MODELS.register_module()
 class JointAdversarial(Adapter):
-    """The source's detection loss, plus each domain head's loss on both domains.
+    """The sum of the labelled domains' detection losses, and each head's mean loss on all domains.
 
     `heads` are `DomainHead` arguments by name; a detector's context heads count too. RoI heads
     see each image's best `proposals`. `consistency` weighs the gap between the verdicts of the
-    heads named "image" and "instance"; its gradient is not reversed.
+    heads named "image" and "instance"; its gradient is not reversed. With `weighted`, an image's
+    detection loss is multiplied by its `loss_weight`, and with `keep_heads`, the heads start as
+    the stage before left them.
     """
 
     def __init__(
@@ -35,6 +32,8 @@ class JointAdversarial(Adapter):
         heads: Mapping[str, Any],
         proposals: int = 256,
         consistency: float = 0.0,
+        weighted: bool = False,
+        keep_heads: bool = False,
     ) -> None:
         super().__init__(detector)
         own = build_heads(detector, heads)
@@ -43,61 +42,77 @@ class JointAdversarial(Adapter):
         self.heads: dict[str, DomainHead] = {**own, **context}
         self.taps = [head.tap for head in self.heads.values() if head.tap]
         self.reads_rois = len(self.taps) < len(self.heads)
-        self.proposals = proposals
-        self.consistency = consistency
+        self.proposals, self.consistency = proposals, consistency
+        self.weighted, self.keep_heads = weighted, keep_heads
         if consistency and not {"image", "instance"} <= self.heads.keys():
             raise ValueError("consistency needs heads named 'image' and 'instance'")
+        if weighted and context:
+            raise ValueError("weighted takes images one by one, which a context can't")
 
     def optimized_parts(self) -> dict[str, nn.Module]:
         return {"joint": self}
 
+    def take_over(self, earlier: Mapping[str, Tensor]) -> None:
+        if self.keep_heads:
+            self.load_state_dict(earlier, strict=False)
+
     def losses(self, batch: DomainBatch) -> Losses:
-        source, maps = self._read(batch.source, whole=True)
-        with self.reusing(maps):
-            losses = self.detector.loss(*batch.source)
-        target, _ = self._read(batch.target, whole=self.reads_rois)
-        on_source = self._domain_losses(source, batch.source, is_target=False)
-        on_target = self._domain_losses(target, batch.target, is_target=True)
-        return losses | {name: (on_source[name] + on_target[name]) / 2 for name in on_source}
+        detection, judging = [], []
+        domains = (batch.source, batch.target, *batch.others)
+        for domain, images in enumerate(domains):
+            whole = domain != TARGET or self.reads_rois
+            maps: Sequence[Tensor] = ()
+            with tapping(self.detector.backbone, self.taps, then_stop=not whole) as tapped:
+                maps = self.detector.extract_feat(images.pixels)
+            if domain != TARGET:
+                detection += self._detection_losses(images, maps)
+            judging.append((1 / len(domains), self._domain_losses(tapped, maps, images, domain)))
+        return _sum([*detection, *judging])
 
-    def _read(self, images: Images, *, whole: bool) -> tuple[_Tapped, Sequence[Tensor]]:
-        maps: Sequence[Tensor] = ()
-        with tapping(self.detector.backbone, self.taps, then_stop=not whole) as tapped:
-            maps = self.detector.extract_feat(images.pixels)
-        features: dict[Tap | None, Tensor] = {tap: tapped[tap] for tap in self.taps}
-        image_of_roi = None
+    def _detection_losses(
+        self, images: Images, maps: Sequence[Tensor]
+    ) -> list[tuple[float, Losses]]:
+        if not self.weighted:
+            with self.reusing(maps):
+                return [(1, self.detector.loss(*images))]
+        losses = []
+        for index, sample in enumerate(images.samples):
+            with self.reusing([level[index, None] for level in maps]):
+                loss = self.detector.loss(images.pixels[index, None], [sample])
+            losses.append((sample.get("loss_weight", 1) / len(images.samples), loss))
+        return losses
+
+    def _domain_losses(
+        self, tapped: Mapping[Any, Tensor], maps: Sequence[Tensor], images: Images, domain: int
+    ) -> Losses:
+        features = {name: tapped[head.tap] for name, head in self.heads.items() if head.tap}
         if self.reads_rois:
-            features[None], image_of_roi = self._roi_vectors(maps, images)
-        return _Tapped(features, image_of_roi), maps
-
-    def _roi_vectors(self, maps: Sequence[Tensor], images: Images) -> tuple[Tensor, Tensor]:
-        rpn, vectors = self.detector.rpn_head, []
-        with torch.no_grad():
-            proposals = rpn.predict_by_feat(
-                *rpn(maps),
-                batch_img_metas=[sample.metainfo for sample in images.samples],
-                cfg=ConfigDict(self.detector.test_cfg.rpn, max_per_img=self.proposals),
-            )
-        classifier = box_head(self.detector).fc_cls
-        with classifier.register_forward_pre_hook(lambda _, inputs: vectors.append(inputs[0])):
-            self.detector.roi_head(maps, proposals, images.samples)
-        counts = torch.tensor([len(image) for image in proposals], device=maps[0].device)
-        return vectors[0], torch.repeat_interleave(counts)
-
-    def _domain_losses(self, tapped: _Tapped, images: Images, *, is_target: bool) -> Losses:
+            rois = best_rois(self.detector, maps, images.samples, self.proposals)
+            for name in self.heads.keys() - features.keys():
+                features[name] = self.heads[name].read_rois(self.detector, rois)
         losses = {}
         for name, head in self.heads.items():
-            logits = head.discriminator(head.reversal(tapped.features[head.tap]))
-            losses[f"loss_{name}"] = head.weight * _mean(head.loss(logits, is_target), images)
+            logits = head.discriminator(head.reversal(features[name]))
+            losses[f"loss_{name}"] = head.weight * _mean(head.loss(logits, domain), images)
         if self.consistency:
             per_pixel, per_roi = (
-                head.discriminator(tapped.features[head.tap]).sigmoid()
-                for head in (self.heads["image"], self.heads["instance"])
+                self.heads[name].discriminator(features[name]).sigmoid()
+                for name in ("image", "instance")
             )
-            per_image = mean_inside_images(per_pixel, images.samples)
-            gaps = (per_roi - per_image[tapped.image_of_roi]).abs()
+            gaps = (per_roi - mean_inside_images(per_pixel, images.samples)[rois.image]).abs()
             losses["loss_consistency"] = self.consistency * _mean(gaps, images)
         return losses
+
+
+def _sum(weighted: Iterable[tuple[float, Losses]]) -> Losses:
+    """mmdet gives some losses level by level, and some figures that aren't losses."""
+    total: dict[str, Any] = {}
+    for weight, losses in weighted:
+        for name, value in losses.items():
+            if "loss" in name:
+                parts = [value] if isinstance(value, Tensor) else value
+                total[name] = total.get(name, 0) + weight * sum(part.mean() for part in parts)
+    return total
 
 
 def _mean(values: Tensor, images: Images) -> Tensor:

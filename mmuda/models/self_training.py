@@ -64,7 +64,8 @@ class SelfTraining(Adapter):
     def use_average(self, average: nn.Module) -> None:
         self._teacher = [average]
 
-    def prepare(self, source: dict[str, Any], target: dict[str, Any]) -> Any:
+    def prepare(self, *batches: dict[str, Any]) -> Any:
+        source, target = batches
         teacher_maps = () if self.threshold is None else self._label(target)
         recoloured = [
             with_colours_of(image, other) if random.random() < self.recolour else image

@@ -83,5 +83,6 @@ def _watching(modules: dict[str, nn.Module], see: Callable[[str, Any], None]) ->
 
     with ExitStack() as hooks:
         for name, module in modules.items():
-            hooks.enter_context(module.register_forward_hook(partial(hook, name)))
+            # First, so that it sees the map before any hook re-weights it.
+            hooks.enter_context(module.register_forward_hook(partial(hook, name), prepend=True))
         yield

@@ -19,7 +19,7 @@ from mmuda.engine import StagedRunner
 from mmuda.engine.config_io import plain, read_config
 from mmuda.engine.guard import DEFAULTS
 from mmuda.engine.plan import SOURCE, is_auxiliary, stage_entries
-from mmuda.engine.run_data import leaves
+from mmuda.engine.run_data import leaves, pooled
 from mmuda.engine.run_folder import RunFolder
 from mmuda.engine.schedule import scale_schedules
 from mmuda.errors import UserError
@@ -66,7 +66,7 @@ def _add_target_labels(cfg: dict[str, Any], labelled: str | dict[str, Any]) -> N
         labelled = dict(type="LabelledImages", data_root=labelled)
     shared = dict(pipeline=plain(source["pipeline"]), classes=source.get("classes"))
     both = [loader["dataset"], {**shared, "allow_absent": True, **labelled}]
-    loader["dataset"] = dict(type="ConcatDataset", datasets=both)
+    loader["dataset"] = pooled(both)
 
 
 @master_only

@@ -1,0 +1,4 @@
+_base_ = [
+    "../source_only/faster-rcnn_vgg16_70k_sim10k-to-cityscapes.py",
+    "../_base_/papers/progressive.py",
+]

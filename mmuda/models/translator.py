@@ -1,0 +1,89 @@
+"""A CycleGAN's networks. Images are (N, 3, H, W) from -1 to 1, in the pipeline's channel order."""
+
+from typing import Any
+
+import torch
+from mmengine.model import BaseModel
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from mmuda.models.image_networks import ResidualBlock, init_gently, normed, padded_to
+
+SIDES = ("source", "target")
+_SMALLEST = 32  # Pixels that the discriminator needs.
+
+
+class Generator(nn.Sequential):
+    def __init__(self, width: int, blocks: int, additive: bool) -> None:
+        super().__init__(
+            normed(nn.Conv2d(3, width, 7, padding=3, padding_mode="reflect")),
+            normed(nn.Conv2d(width, 2 * width, 3, 2, 1)),
+            normed(nn.Conv2d(2 * width, 4 * width, 3, 2, 1)),
+            *(ResidualBlock(4 * width, reflect=True) for _ in range(blocks)),
+            normed(nn.ConvTranspose2d(4 * width, 2 * width, 3, 2, 1, output_padding=1)),
+            normed(nn.ConvTranspose2d(2 * width, width, 3, 2, 1, output_padding=1)),
+            nn.Conv2d(width, 3, 7, padding=3, padding_mode="reflect"),
+            nn.Tanh(),
+        )
+        self.additive = additive
+
+    def forward(self, input: Tensor) -> Tensor:
+        made = super().forward(input).float()[..., : input.shape[2], : input.shape[3]]
+        return input + made if self.additive else made
+
+
+def _patch_discriminator(width: int) -> nn.Module:
+    """A score for each 70x70 patch: 1 for real, 0 for translated."""
+    return nn.Sequential(
+        nn.Conv2d(3, width, 4, 2, 1),
+        nn.LeakyReLU(0.2),
+        normed(nn.Conv2d(width, 2 * width, 4, 2, 1), 0.2),
+        normed(nn.Conv2d(2 * width, 4 * width, 4, 2, 1), 0.2),
+        normed(nn.Conv2d(4 * width, 8 * width, 4, 1, 1), 0.2),
+        nn.Conv2d(8 * width, 1, 4, 1, 1),
+    )
+
+
+@MODELS.register_module()
+class Translator(BaseModel):
+    """`generators[side]` makes images look like that side, and `discriminators[side]` judges them.
+
+    An `additive` generator makes a change to the image instead of the image, so that a small one
+    keeps the detail. Images are shrunk to `longest_side` first.
+    """
+
+    def __init__(
+        self,
+        width: int = 64,
+        blocks: int = 9,
+        additive: bool = False,
+        longest_side: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.longest_side = longest_side
+        self.generators = nn.ModuleDict({s: Generator(width, blocks, additive) for s in SIDES})
+        self.discriminators = nn.ModuleDict({s: _patch_discriminator(width) for s in SIDES})
+
+    def init_weights(self) -> None:
+        init_gently(self)
+        generator: Any
+        for generator in self.generators.values():
+            if generator.additive:  # It starts by changing nothing.
+                nn.init.zeros_(generator[-2].weight)
+
+    def scaled(self, image: Tensor) -> Tensor:
+        """From a pipeline's (3, H, W), from 0 to 255, to a batch of one."""
+        pixels = self.data_preprocessor.cast_data(image)[None].float() / 127.5 - 1  # type: ignore[operator]
+        zoom = (self.longest_side or torch.inf) / max(pixels.shape[2:])
+        if zoom >= 1:
+            return pixels
+        size = [max(round(side * zoom), 1) for side in pixels.shape[2:]]
+        return nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+
+    def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "target") -> Any:
+        """One image as the side `mode` would show it, from 0 to 255, and its score as such."""
+        pixels = self.scaled(inputs)
+        made = self.generators[mode](padded_to(pixels, _SMALLEST, _SMALLEST)).clamp(-1, 1)
+        score = self.discriminators[mode](made).float().mean().item()
+        made = made[0, :, : pixels.shape[2], : pixels.shape[3]]
+        return ((made + 1) * 127.5).round().byte(), score
