@@ -62,21 +62,13 @@ SMALL_LABELLER = {
 
 
 def every_stage_config(path, scenes, iters=4, options=None):
-    """One run through every kind of stage, under the guard, with teachers that find boxes."""
+    """One guarded run through alignment and self-training, with teachers that find boxes."""
     cfg = plain(read_config("mmuda::presets/demo.py")) | plain(read_config(METHODS["auto"]))
     for method in ("wasserstein", "da-faster"):
         cfg["stages"] = plain(read_config(METHODS[method]).stages) | cfg["stages"]
     cfg["stages"]["mean_teacher"] = plain(read_config(METHODS["mean-teacher"]).stages.self_training)
     cfg = Config(cfg)
-    settings = {
-        "train_dataloader.dataset.data_root": str(scenes.source),
-        "train_dataloader.batch_size": 2,
-        "target_dataset.data_root": str(scenes.target),
-        "val_dataloader": None,
-        "select": "guard",
-        "guard": dict(images=2, checks=2),
-        "train_cfg.max_iters": iters,
-        **{f"stages.{name}.train_cfg.max_iters": iters for name in cfg.stages if name != "source"},
+    settings = _short_run(cfg, scenes, iters) | {
         "stages.global_align.train_cfg.warmup_iters": 1,
         "stages.labeller.train_cfg.warmup_iters": 1,
         "stages.labeller.train_cfg.rounds": 1,
@@ -89,6 +81,42 @@ def every_stage_config(path, scenes, iters=4, options=None):
     cfg.merge_from_dict(settings | (options or {}))
     write_config(path, cfg)
     return path
+
+
+SMALL_TRANSLATOR = dict(model=dict(width=4, blocks=1), adapter=dict(crop=32, history=3))
+
+
+def comparators_config(path, scenes, iters=4, options=None):
+    """One run through the stages of DivMatch, Progressive DA, SCDA and HTCN, under the guard."""
+    cfg = plain(read_config("mmuda::presets/demo.py")) | plain(read_config(METHODS["divmatch"]))
+    for method in ("progressive", "scda", "htcn"):
+        stages = plain(read_config(METHODS[method]).stages)
+        cfg["stages"] |= {method if name == "joint" else name: stages[name] for name in stages}
+    cfg = Config(cfg)
+    translators = [name for name in cfg.stages if cfg.stages[name].get("translator")]
+    small = {f"stages.{name}": SMALL_TRANSLATOR for name in translators}
+    cfg.merge_from_dict(_short_run(cfg, scenes, iters))
+    for settings in (small, options or {}):
+        cfg.merge_from_dict(settings)
+    write_config(path, cfg)
+    return path
+
+
+# Between them, the stages of every method.
+CONFIGS_OF_ALL_STAGES = (every_stage_config, comparators_config)
+
+
+def _short_run(cfg, scenes, iters):
+    return {
+        "train_dataloader.dataset.data_root": str(scenes.source),
+        "train_dataloader.batch_size": 2,
+        "target_dataset.data_root": str(scenes.target),
+        "val_dataloader": None,
+        "select": "guard",
+        "guard": dict(images=2, checks=2),
+        "train_cfg.max_iters": iters,
+        **{f"stages.{name}.train_cfg.max_iters": iters for name in cfg.stages if name != "source"},
+    }
 
 
 def stage_names(run):

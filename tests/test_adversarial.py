@@ -104,7 +104,9 @@ def test_the_detection_loss_is_mmdets_on_the_source_alone(detector, raw_batches)
     torch.manual_seed(1)
     reference = detector.loss(*batch.source)
     assert ours.keys() - reference.keys() == {"loss_local", "loss_image"}
-    torch.testing.assert_close({key: ours[key] for key in reference}, reference)
+    reference = detector.parse_losses(reference)[1]
+    for key in ("loss_rpn_cls", "loss_rpn_bbox", "loss_cls", "loss_bbox"):
+        torch.testing.assert_close(ours[key], reference[key])
 
 
 def test_context_equals_concatenating_each_images_vectors_to_its_rois():

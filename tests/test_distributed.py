@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from helpers import ROOT, changed, edited_copy, every_stage_config, stage_names, weights
+from helpers import CONFIGS_OF_ALL_STAGES, ROOT, changed, edited_copy, stage_names, weights
 
 from mmuda.apis import evaluate, train
 from mmuda.apis.demo import DETECTOR
@@ -43,15 +43,15 @@ def launch(script, *arguments, cwd):
     return output_of(start([ROOT / "tools" / script, *arguments], cwd, PORT=free_port()))
 
 
-def probed(path, scenes, options=None):
-    every_stage_config(path.with_name("stages.py"), scenes, 2, options)
+def probed(write, path, scenes, options=None):
+    write(path.with_name("stages.py"), scenes, 2, options)
     path.write_text(f"_base_ = 'stages.py'{PROBED}")
     return path
 
 
 def assert_ranks_agree(run):
     """Returns what each rank saw in each stage."""
-    assert len(stage_names(run)) == 7
+    assert len(stage_names(run)) >= 7
     probes = [
         [torch.load(run / stage / f"rank{rank}.pt") for rank in (0, 1)]
         for stage in stage_names(run)
@@ -64,15 +64,17 @@ def assert_ranks_agree(run):
 
 
 @pytest.mark.gpu
-def test_two_gpus_cross_every_stage_with_equal_weights(scenes, tmp_path):
+@pytest.mark.parametrize("write", CONFIGS_OF_ALL_STAGES)
+def test_two_gpus_cross_every_stage_with_equal_weights(write, scenes, tmp_path):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
-    config = probed(tmp_path / "c.py", scenes)
+    config = probed(write, tmp_path / "c.py", scenes)
     launch("dist_train.sh", config, 2, "--work-dir", "run", "--amp", cwd=tmp_path)
     assert_ranks_agree(tmp_path / "run")
 
 
-def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(scenes, tmp_path):
+@pytest.mark.parametrize("write", CONFIGS_OF_ALL_STAGES)
+def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(write, scenes, tmp_path):
     def empty_half(coco):
         coco["annotations"] = [box for box in coco["annotations"] if box["image_id"] % 2]
 
@@ -87,7 +89,7 @@ def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(scenes
         "param_scheduler": None,
         "stages.source.added_hooks": [dict(type="StrongViewHook")],
     }
-    config, port = probed(tmp_path / "c.py", scenes, options), free_port()
+    config, port = probed(write, tmp_path / "c.py", scenes, options), free_port()
     command = [ROOT / "tools/dist_train.sh", config, 1, "--work-dir", "my run"]
     nodes = [start(command, tmp_path, PORT=port, NNODES="2", NODE_RANK=rank) for rank in "01"]
 

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 from helpers import (
+    CONFIGS_OF_ALL_STAGES,
     changed,
     differences,
     edited_copy,
-    every_stage_config,
     short_config,
     summary,
     weights,
@@ -99,15 +99,18 @@ def test_a_hook_that_validation_would_steer_is_refused(scenes, tmp_path):
         train(short_config(tmp_path / "c.py", scenes, extra), work_dir=tmp_path / "run")
 
 
-def test_val_labels_steer_no_stage_and_not_the_guard(scenes, tmp_path):
+@pytest.mark.parametrize("write", CONFIGS_OF_ALL_STAGES)
+def test_val_labels_steer_no_stage_and_not_the_guard(write, scenes, tmp_path):
     val = edited_copy(scenes.val, tmp_path / "val.json", scramble)
     loader = plain(read_config("mmuda::presets/demo.py").val_dataloader)
     loader["dataset"]["data_root"] = str(val)
     options = {"val_dataloader": dict(loader, _delete_=True), "train_cfg.val_interval": 1}
-    options |= {f"stages.{name}.train_cfg.val_interval": 1 for name in ("labeller", "mean_teacher")}
+    stages = read_config(write(tmp_path / "c.py", scenes)).stages
+    options |= {f"stages.{name}.train_cfg.val_interval": 1 for name in stages if name != "source"}
     for run, settings in (("with", options), ("without", None)):
-        train(every_stage_config(tmp_path / "c.py", scenes, 2, settings), work_dir=tmp_path / run)
-    assert all(stage["target_ap50"] is not None for stage in summary(tmp_path / "with")["stages"])
+        train(write(tmp_path / "c.py", scenes, 2, settings), work_dir=tmp_path / run)
+    for stage in summary(tmp_path / "with")["stages"]:
+        assert (stage["target_ap50"] is None) == ("translator" in stages[stage["name"]])
     assert differences(tmp_path / "with", tmp_path / "without") == []
     assert (
         len({str(summary(tmp_path / run)["guard"]["ratings"]) for run in ("with", "without")}) == 1

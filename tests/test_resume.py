@@ -9,10 +9,10 @@ from itertools import pairwise
 import pytest
 import torch
 from helpers import (
+    CONFIGS_OF_ALL_STAGES,
     ROOT,
     changed,
     differences,
-    every_stage_config,
     short_config,
     stage_names,
     weights,
@@ -85,8 +85,11 @@ def stopping_at(monkeypatch, should_stop):
     monkeypatch.setattr(ResumePointHook, "before_train_iter", send)
 
 
-def test_every_stage_stopped_moved_and_resumed_ends_bit_for_bit(scenes, tmp_path, monkeypatch):
-    config = every_stage_config(tmp_path / "c.py", scenes)
+@pytest.mark.parametrize("write", CONFIGS_OF_ALL_STAGES)
+def test_every_stage_stopped_moved_and_resumed_ends_bit_for_bit(
+    write, scenes, tmp_path, monkeypatch
+):
+    config = write(tmp_path / "c.py", scenes)
     train(config, work_dir=tmp_path / "whole")
     stopping_at(monkeypatch, lambda runner: runner.iter == 1)
     run = tmp_path / "cut"

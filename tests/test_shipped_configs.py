@@ -9,10 +9,10 @@ from mmengine.registry import MODELS
 from mmuda.apis import train
 from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import plain, read_config, walk, write_config
-from mmuda.engine.plan import stage_configs
 from mmuda.engine.preflight import check_stage
 from mmuda.engine.run_data import open_run_data
 from mmuda.engine.schedule import scale_schedules
+from mmuda.engine.stage_chain import chained_stages
 from mmuda.engine.weights import init_weights, without_pretrained
 from mmuda.errors import UserError
 
@@ -27,6 +27,7 @@ def shrunk(path):
     scale_schedules(cfg, 1e-9)
     small = dict(scale=(128, 64), fc_out_channels=16, num_workers=0, max_iters=2, critic_steps=1)
     small |= dict(batch_size=2, val_interval=2, num=16, max_per_img=16, proposals=4, lr=1e-5)
+    small |= dict(width=4, blocks=1, crop=32, members=8, fusion=8)
     for node in walk(cfg):
         node.update({key: value for key, value in small.items() if key in node})
     if cfg["model"]["backbone"]["type"] == "ResNet":
@@ -38,9 +39,10 @@ def shrunk(path):
 @pytest.mark.parametrize("path", PAPER_CONFIGS, ids=lambda path: path.stem)
 def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks, path):
     cfg = plain(read_config(path))
-    classes = open_run_data(cfg).names
+    class_map = open_run_data(cfg)
+    classes = class_map.names
     assert len(classes) == (8 if "foggy" in path.stem else 1)
-    for stage in stage_configs(cfg):
+    for stage in chained_stages(cfg | {"work_dir": "run"}, class_map):
         with torch.device("meta"):  # At full size, but with no memory to fill.
             check_stage(stage, classes, first=False)
     assert f"({path.name})" in (path.parent / "README.md").read_text()
@@ -58,6 +60,10 @@ def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks
         "dss/dss-source_faster-rcnn_r50-coco_fpn_24k_kitti-to-cityscapes",
         "oracle/oracle_faster-rcnn_r50_fpn_24k_sim8k-to-cityscapes",
         "self_training/mean-teacher_faster-rcnn_r50_fpn_24k_sim10k-to-cityscapes",
+        "htcn/htcn_faster-rcnn_vgg16_70k_kitti-to-cityscapes",
+        "scda/scda_faster-rcnn_vgg16_10k_sim10k-to-cityscapes",
+        "divmatch/divmatch_faster-rcnn_vgg16_80k_cityscapes-to-foggy",
+        "progressive/progressive_faster-rcnn_vgg16_70k_sim10k-to-cityscapes",
         "source_only/faster-rcnn_r50_fpn_24k_sim8k-to-cityscapes",
     ],
     ids=lambda name: Path(name).name,
@@ -65,8 +71,9 @@ def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks
 def test_a_paper_config_trains_and_evaluates_on_a_miniature(benchmarks, capsys, name):
     write_config(Path("small.py"), shrunk(CONFIGS / f"{name}.py"))
     stages = train("small.py", work_dir="run")["stages"]
-    assert all(stage["iters"] == 2 and stage["target_ap50"] >= 0 for stage in stages)
-    assert capsys.readouterr().out.count("voc/ap50_11_points:") == len(stages)
+    assert all(stage["iters"] == 2 for stage in stages) and stages[-1]["target_ap50"] >= 0
+    scored = sum(stage["target_ap50"] is not None for stage in stages)
+    assert capsys.readouterr().out.count("voc/ap50_11_points:") == scored
     exported = read_config("run/detector.py")
     assert ("custom_imports" in exported) == ("vgg16" in name)
     MODELS.build(exported.model).load_state_dict(weights("run/detector.pth"), strict=True)

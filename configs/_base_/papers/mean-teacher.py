@@ -1,13 +1,7 @@
-_base_ = "../methods/source.py"
+_base_ = "strong-source.py"
 
 method = "mean-teacher"
 stages = dict(
-    source=dict(
-        added_hooks=[
-            dict(type="StrongViewHook", erased=3),
-            dict(type="DetectorEMAHook", momentum=0.0004),
-        ]
-    ),
     self_training=dict(
         adapter=dict(
             type="SelfTraining",

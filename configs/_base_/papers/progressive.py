@@ -19,7 +19,7 @@ _shared = dict(
     ),
 )
 stages = dict(
-    source=dict(),
+    source=dict(_delete_=True),
     joint=dict(_shared, domains=dict(target=["translation.source"]), adapter=dict(heads=_heads)),
     onward=dict(
         _shared,

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,15 +78,22 @@ class Job:
 def read_suite(path: StrPath, data_root: StrPath | None) -> list[Job]:
     """Seed by seed, so that an unfinished benchmark has whole rows."""
     suite = _entry(_Suite, plain(read_config(path)), f"{path}")
+    if not isinstance(suite.methods, list | tuple | dict):
+        raise UserError(f"{path}: methods must be a list of names or a dict by name.")
+    seeds = suite.seeds if isinstance(suite.seeds, list | tuple) else ()
+    if {type(seed) for seed in seeds} != {int}:
+        raise UserError(f"{path}: seeds must be a list of whole numbers, such as [0, 1, 2].")
     pairs = _named(_Pair, suite.pairs, f"{path}: pairs")
     methods = _named(_Method, _with_baselines(suite.methods), f"{path}: methods")
     for name, pair in pairs.items():
         _check_names(pair.methods, methods, f"{path}: pairs.{name}.methods")
+        _check_names(pair.seeds, seeds, f"{path}: pairs.{name}.seeds")
         _locate(pair, Path(data_root or ""), f"{path}: pairs.{name}")
     for name, method in methods.items():
         _check_names(method.pairs, pairs, f"{path}: methods.{name}.pairs")
-    if not pairs or not suite.seeds or suite.gpus_per_job < 1:
-        raise UserError(f"{path} needs a pair, a seed, and gpus_per_job from 1 up.")
+        _check_names(method.seeds, seeds, f"{path}: methods.{name}.seeds")
+    if not pairs or suite.gpus_per_job < 1:
+        raise UserError(f"{path} needs a pair, and gpus_per_job from 1 up.")
 
     cells = {
         (row, name): _request(suite, pair, name, method, is_oracle=row == ORACLE)
@@ -130,6 +137,8 @@ def _request(
 ) -> dict[str, Any]:
     config = method.config.replace("{pair}", name)
     recipes = [read_method(config), pair.config and plain(read_config(pair.config))]
+    if pair.config and not recipes[1].get("val_dataloader"):
+        raise UserError(f"{pair.config} has no val data, so no score. Set its val_dataloader.")
     request = dict(
         source=pair.source,
         target=pair.target,
@@ -179,7 +188,7 @@ def _entry(kind: type[Entry], settings: Any, where: str) -> Entry:
         raise UserError(f"{where}: {cause}. It takes {some_of(kind.__annotations__)}.") from error
 
 
-def _check_names(names: Sequence[Any] | None, known: dict[Any, Any], where: str) -> None:
+def _check_names(names: Sequence[Any] | None, known: Collection[Any], where: str) -> None:
     if unknown := [name for name in names or () if name not in known]:
         raise UserError(f"{where} names {some_of(unknown)}. The suite has {some_of(known, 30)}.")
 
