@@ -11,6 +11,7 @@ from mmengine.dataset import pseudo_collate
 from mmengine.registry import MODELS, init_default_scope
 
 from mmuda.apis import adapt
+from mmuda.apis.benchmarking.job import run_job
 from mmuda.apis.demo import DETECTOR
 from mmuda.datasets.mmdet_datasets import LabelledImages
 from mmuda.datasets.scenes import write_scenes
@@ -88,3 +89,12 @@ def benchmarks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "data"
+
+
+@pytest.fixture
+def jobs_in_this_process(monkeypatch):
+    def run_jobs(jobs, out, _at_once):
+        for job in jobs:
+            run_job(job.request, str(job.folder(out)), str(out / ".reuse"))
+
+    monkeypatch.setattr("mmuda.apis.benchmarking.run_jobs", run_jobs)

@@ -5,7 +5,9 @@ import torch
 from mmengine.config import Config
 
 from mmuda.choices import METHODS
-from mmuda.engine.config_io import plain, read_config, write_config
+from mmuda.engine.config_io import plain, read_config, walk, write_config
+from mmuda.engine.schedule import scale_schedules
+from mmuda.engine.weights import without_pretrained
 
 ROOT = Path(__file__).parent.parent
 
@@ -117,6 +119,22 @@ def _short_run(cfg, scenes, iters):
         "train_cfg.max_iters": iters,
         **{f"stages.{name}.train_cfg.max_iters": iters for name in cfg.stages if name != "source"},
     }
+
+
+def shrunk(path):
+    """The same parts, narrower, on small images, for two iterations and with no download."""
+    cfg = plain(read_config(path))
+    without_pretrained(cfg["model"])
+    scale_schedules(cfg, 1e-9)
+    small = dict(scale=(128, 64), fc_out_channels=16, num_workers=0, max_iters=2, critic_steps=1)
+    small |= dict(batch_size=2, val_interval=2, num=16, max_per_img=16, proposals=4, lr=1e-5)
+    small |= dict(width=4, blocks=1, crop=32, members=8, fusion=8)
+    for node in walk(cfg):
+        node.update({key: value for key, value in small.items() if key in node})
+    if cfg["model"]["backbone"]["type"] == "ResNet":
+        cfg["model"]["backbone"]["base_channels"] = 8
+        cfg["model"]["neck"]["in_channels"] = [32, 64, 128, 256]
+    return cfg
 
 
 def stage_names(run):

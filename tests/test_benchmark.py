@@ -8,7 +8,7 @@ from helpers import SMALL_LABELLER, changed, edited_copy, summary, weights
 from PIL import Image
 
 from mmuda import apis
-from mmuda.apis.benchmarking import job, launching
+from mmuda.apis.benchmarking import launching
 from mmuda.apis.benchmarking.suite import read_suite
 from mmuda.apis.demo import DETECTOR
 from mmuda.cli import main
@@ -28,20 +28,15 @@ def suite_of(path, scenes, **settings):
 
 
 @pytest.fixture
-def stages_run(monkeypatch):
-    """Jobs run in this process. Lists each stage that did run, with its iterations."""
+def stages_run(monkeypatch, jobs_in_this_process):
+    """Lists each stage that did run, with its iterations."""
     ran, run_stage = [], staged_runner.run_stage
 
     def record(stage, **options):
         ran.append((stage["stage"], stage["train_cfg"]["max_iters"]))
         return run_stage(stage, **options)
 
-    def run_jobs(jobs, out, _at_once):
-        for each in jobs:
-            job.run_job(each.request, str(each.folder(out)), str(out / ".reuse"))
-
     monkeypatch.setattr(staged_runner, "run_stage", record)
-    monkeypatch.setattr("mmuda.apis.benchmarking.run_jobs", run_jobs)
     return ran
 
 

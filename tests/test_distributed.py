@@ -1,13 +1,12 @@
 import os
 import re
 import signal
-import socket
-import subprocess
 import sys
 
 import pytest
 import torch
 from helpers import CONFIGS_OF_ALL_STAGES, ROOT, changed, edited_copy, stage_names, weights
+from launching import free_port, launch, output_of, start
 
 from mmuda.apis import evaluate, train
 from mmuda.apis.demo import DETECTOR
@@ -19,28 +18,6 @@ PROBED = """
 custom_imports = dict(imports=["rank_probe"])
 default_hooks = dict(probe=dict(type="RankProbeHook"))
 """
-
-
-def free_port():
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        return str(free.getsockname()[1])
-
-
-def start(command, cwd, **variables):
-    variables |= dict(PYTHON=sys.executable, PYTHONPATH=f"{ROOT}:{ROOT / 'tests'}")
-    streams = dict(stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    return subprocess.Popen(list(map(str, command)), env=os.environ | variables, cwd=cwd, **streams)
-
-
-def output_of(process):
-    log = process.communicate(timeout=300)[0]
-    assert process.returncode == 0, log[-6000:]
-    return log
-
-
-def launch(script, *arguments, cwd):
-    return output_of(start([ROOT / "tools" / script, *arguments], cwd, PORT=free_port()))
 
 
 def probed(write, path, scenes, options=None):

@@ -1,11 +1,16 @@
 import ast
+import inspect
 import re
-import sys
+from pathlib import Path
 
 import pytest
-from helpers import ROOT, changed, weights
+from helpers import ROOT
+from mmengine.runner import Runner
 
-from mmuda.apis import train
+from mmuda import apis
+from mmuda.choices import METHODS
+from mmuda.cli.parser import build_parser
+from mmuda.engine.plan import RUN_KEYS, STAGE_KEYS
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")]
 LAYERS = [
@@ -17,23 +22,22 @@ LAYERS = [
 ]
 
 
-def test_the_example_of_a_new_method_runs(scenes, tmp_path, monkeypatch):
-    page = (ROOT / "docs/adding-a-method.md").read_text()
-    module, method = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "mean_matching.py").write_text(module)
-    (tmp_path / "method.py").write_text(method)
-    (tmp_path / "c.py").write_text("_base_ = ['mmuda::presets/demo.py', 'method.py']")
-    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    options = {
-        "train_dataloader.dataset.data_root": str(scenes.source),
-        "target_dataset.data_root": str(scenes.target),
-        "val_dataloader": None,
-        "train_cfg.max_iters": 2,
-        "stages.matching.train_cfg.max_iters": 2,
-    }
-    run = tmp_path / "run"
-    assert train(tmp_path / "c.py", work_dir=run, cfg_options=options)["selected"] == "matching"
-    assert changed(weights(run / "source/final.pth"), weights(run / "detector.pth"))
+def test_the_reference_names_every_option_function_method_and_key():
+    commands, configs = ((ROOT / f"docs/{page}.md").read_text() for page in ("commands", "configs"))
+    for name, parser in build_parser()._subparsers._group_actions[0].choices.items():
+        [section] = re.findall(rf"^## (?:\w+ and )?{name}\b.*?(?=^## )", commands, re.S | re.M)
+        options = {flag for action in parser._actions for flag in action.option_strings}
+        options -= {"-h", "--help", "--local_rank", "--local-rank"}
+        assert options <= set(re.findall(r"--[\w-]+", section)), name
+        for usage in re.findall(
+            rf"^    mmuda {name} .*", "".join(map(Path.read_text, PAGES)), re.M
+        ):
+            assert set(re.findall(r"--[\w-]+", usage)) <= options, usage
+    assert [name for name in apis.__all__ if f"`{name}(" not in commands] == []
+    assert [name for name in METHODS if f"`{name}`" not in commands] == []
+    stock = inspect.getsource(Runner)
+    ours = [key for key in STAGE_KEYS | RUN_KEYS if not re.search(rf"'{key}'|\b{key}=", stock)]
+    assert [key for key in ours if f"`{key}`" not in configs] == ["custom_imports"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -44,11 +48,20 @@ def test_links_lead_to_files(page):
 
 def test_imports_point_down_the_layers():
     depth = {package: index for index, layer in enumerate(LAYERS) for package in layer}
+    files = [path for path in (ROOT / "mmuda").rglob("*.py") if path.parent.name != "mmuda"]
     upward = [
-        f"{path.name} imports {node.module}"
-        for path in ROOT.glob("mmuda/*/*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("mmuda.")
-        if depth.get(node.module.split(".")[1], len(LAYERS)) < depth[path.parent.name]
+        f"{path.name} imports {module}"
+        for path in files
+        for module in imported_by(path)
+        if module.startswith("mmuda.")
+        if depth.get(module.split(".")[1], len(LAYERS)) < depth[path.relative_to(ROOT).parts[1]]
     ]
-    assert upward == []
+    assert len(files) > 100 and upward == []
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (prefix + alias.name for alias in node.names)

@@ -2,38 +2,21 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, weights
+from helpers import ROOT, shrunk, weights
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 
 from mmuda.apis import train
 from mmuda.engine.checkpoints import read_checkpoint
-from mmuda.engine.config_io import plain, read_config, walk, write_config
+from mmuda.engine.config_io import plain, read_config, write_config
 from mmuda.engine.preflight import check_stage
 from mmuda.engine.run_data import open_run_data
-from mmuda.engine.schedule import scale_schedules
 from mmuda.engine.stage_chain import chained_stages
-from mmuda.engine.weights import init_weights, without_pretrained
+from mmuda.engine.weights import init_weights
 from mmuda.errors import UserError
 
 CONFIGS = ROOT / "configs"
 PAPER_CONFIGS = sorted(path for path in CONFIGS.glob("[!_]*/*k_*.py"))
-
-
-def shrunk(path):
-    """The same parts, narrower, on small images, for two iterations and with no download."""
-    cfg = plain(read_config(path))
-    without_pretrained(cfg["model"])
-    scale_schedules(cfg, 1e-9)
-    small = dict(scale=(128, 64), fc_out_channels=16, num_workers=0, max_iters=2, critic_steps=1)
-    small |= dict(batch_size=2, val_interval=2, num=16, max_per_img=16, proposals=4, lr=1e-5)
-    small |= dict(width=4, blocks=1, crop=32, members=8, fusion=8)
-    for node in walk(cfg):
-        node.update({key: value for key, value in small.items() if key in node})
-    if cfg["model"]["backbone"]["type"] == "ResNet":
-        cfg["model"]["backbone"]["base_channels"] = 8
-        cfg["model"]["neck"]["in_channels"] = [32, 64, 128, 256]
-    return cfg
 
 
 @pytest.mark.parametrize("path", PAPER_CONFIGS, ids=lambda path: path.stem)
