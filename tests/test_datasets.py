@@ -17,6 +17,8 @@ def test_a_file_as_tools_write_it_reads_like_a_clean_one(scenes, tmp_path):
     def untidy(coco):
         coco["categories"].reverse()
         coco["categories"][0]["name"] += " "
+        for image, width in zip(coco["images"], ("160.0", None, "unknown"), strict=False):
+            image["width"] = width
         for box in coco["annotations"]:
             box.update(bbox=list(map(str, box["bbox"])), image_id=float(box["image_id"]))
             box["category_id"] = str(box["category_id"])

@@ -9,7 +9,16 @@ from mmuda.datasets.coco_images import find_coco_images
 from mmuda.datasets.foreign import refuse_foreign
 from mmuda.datasets.headers import read_headers
 from mmuda.datasets.label_files import read_json
-from mmuda.datasets.records import Box, Collection, NoImages, Record, StatedSizes, class_name, hull
+from mmuda.datasets.records import (
+    Box,
+    Collection,
+    NoImages,
+    Record,
+    StatedSizes,
+    class_name,
+    hull,
+    stated_sides,
+)
 from mmuda.datasets.tree import Tree
 from mmuda.errors import UserError
 
@@ -55,19 +64,16 @@ def _parse(file: Path, coco: dict[str, Any], tree: Tree | None, decode: bool) ->
         file, [str(image["file_name"]) for image in images.values()], root, tree
     )
     sizes, records = StatedSizes(), dict[str, Record]()
-    headers = read_headers(paths, decode=decode)
-    for (key, image), path, header in zip(images.items(), paths, headers, strict=True):
-        if isinstance(header, str):
-            data.problems.append(f"{path}: {header}")
-            continue
-        kept = []
+    keys = list(images)
+    for at, header in read_headers(paths, data.problems, decode=decode):
+        key, path, kept = keys[at], paths[at], []
         for index, box in boxes.pop(key, ()):
             if data.has_area(box, header.width, header.height):
                 kept.append(box)
             else:
                 data.drop(box, f"{file}, annotations[{index}]")
         record = Record(Path(path), header.width, header.height, tuple(kept))
-        sizes.compare(file, (_side(image, "width"), _side(image, "height")), record)
+        sizes.compare(file, stated_sides(images[key].get), record)
         if first := records.get(path):  # Each entry may hold a part of its boxes.
             data.notes.append(f"{file} lists {path} again; it is read once, with all its boxes")
             record = record._replace(boxes=tuple(dict.fromkeys(first.boxes + record.boxes)))
@@ -118,10 +124,6 @@ def _name(file: Path, category: dict[str, Any]) -> str:
     if category["name"] is None or not (name := class_name(str(category["name"]))):
         raise UserError(f"{file}: category {category['id']} has no name. Classes match by name.")
     return name
-
-
-def _side(image: dict[str, Any], side: str) -> int:
-    return max(round(float(image.get(side) or 0)), 0)
 
 
 def _box(annotation: dict[str, Any], name: str) -> Box:

@@ -73,16 +73,19 @@ def read_header(path: str | Path, *, decode: bool = False) -> Header:
     return Header(width, height, orientation, deep, ordinary)
 
 
-def read_headers(paths: Iterable[str], *, decode: bool = False) -> Iterator[Header | str]:
-    """Each image's header, or why it has none. The first few are always decoded too."""
+def read_headers(
+    paths: Iterable[str], problems: list[str], *, decode: bool = False
+) -> Iterator[tuple[int, Header]]:
+    """Each readable image's index and header; the others join `problems`. The first few are
+    always decoded too."""
     spent = 0
     for index, path in enumerate(paths):
         cheap = index < _DECODED_FILES and spent < _DECODED_BYTES
         try:
-            yield read_header(path, decode=decode or cheap)
+            yield index, read_header(path, decode=decode or cheap)
             spent += os.path.getsize(path) if cheap else 0
         except UnreadableImage as error:
-            yield str(error)
+            problems.append(f"{path}: {error}")
 
 
 def _stored_size(image: Any) -> tuple[int, int]:

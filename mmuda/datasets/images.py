@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -23,11 +23,8 @@ def read_image_folder(folder: Path) -> Collection:
     """Every image in a folder and below it. No other file is opened, so no label can leak in."""
     data = Collection(folder, [])
     paths = list(find_images(folder, data.problems))
-    for path, header in zip(paths, read_headers(paths), strict=True):
-        if isinstance(header, str):
-            data.problems.append(f"{path}: {header}")
-        else:
-            data.records.append(Record(Path(path), header.width, header.height))
+    for index, header in read_headers(paths, data.problems):
+        data.records.append(Record(Path(paths[index]), header.width, header.height))
     data.check_not_empty()
     return data
 
@@ -36,7 +33,7 @@ def find_images(folder: Path, problems: list[str]) -> Iterator[str]:
     """One at a time, in order. At the end, videos and the like are added to `problems`."""
     if not folder.is_dir():
         cause = "is a file" if folder.exists() else "does not exist"
-        raise UserError(f"{folder} {cause}. Give a folder of images.{_advice([str(folder)])}")
+        raise UserError(f"{folder} {cause}. Give a folder of images.{media_advice([str(folder)])}")
     others, empty = [], True
     for path in walk_files(folder):
         if (suffix := suffix_of(path)) in IMAGE_SUFFIXES:
@@ -47,14 +44,14 @@ def find_images(folder: Path, problems: list[str]) -> Iterator[str]:
     if empty:
         raise UserError(
             f"{folder} holds no images. Give a folder with {', '.join(IMAGE_SUFFIXES)} files."
-            + _advice(others)
+            + media_advice(others)
         )
     problems += describe_other_media(others)
 
 
-def describe_other_media(paths: Iterable[str]) -> list[str]:
+def describe_other_media(paths: list[str]) -> list[str]:
     """Count and name the videos and the kinds of image that aren't read, with the way forward."""
-    paths, lines = list(paths), []
+    lines = []
     if videos := [path for path in paths if suffix_of(path) in _VIDEO]:
         video = os.path.abspath(videos[0])
         frames = os.path.splitext(video)[0].replace("%", "%%") + "_%06d.jpg"
@@ -65,6 +62,11 @@ def describe_other_media(paths: Iterable[str]) -> list[str]:
     if unread := [path for path in paths if suffix_of(path) in _UNREAD]:
         lines.append(f"{_counted(unread, 'image')}: that type isn't read. Convert to JPEG or PNG.")
     return lines
+
+
+def media_advice(paths: list[str]) -> str:
+    """`describe_other_media` as the last lines of an error."""
+    return "".join(f"\n{line}" for line in describe_other_media(paths))
 
 
 def stated_size(path: Path) -> tuple[int, int]:
@@ -78,7 +80,3 @@ def stated_size(path: Path) -> tuple[int, int]:
 
 def _counted(paths: list[str], noun: str) -> str:
     return f"{len(paths)} {noun}{'s' * (len(paths) > 1)} ({some_of(paths)})"
-
-
-def _advice(paths: list[str]) -> str:
-    return "".join(f"\n{line}" for line in describe_other_media(paths))

@@ -6,7 +6,7 @@ from pathlib import Path
 from mmuda.datasets.coco import read_coco
 from mmuda.datasets.coco_folder import count_images, find_coco_files, is_converted, read_coco_folder
 from mmuda.datasets.foreign import LABEL_SUFFIXES, refuse_foreign
-from mmuda.datasets.images import OTHER_MEDIA, describe_other_media, read_image_folder
+from mmuda.datasets.images import OTHER_MEDIA, describe_other_media, media_advice, read_image_folder
 from mmuda.datasets.label_files import read_json
 from mmuda.datasets.memory import remembered
 from mmuda.datasets.per_image import PerImageLabels
@@ -72,7 +72,7 @@ def _read_file(path: Path, split: str | None) -> Collection | None:
             f"{path} leads to no labels. Put it in the folder with images/ and labels/."
         )
     refuse_foreign([str(path)])
-    advice = "".join(f"\n{line}" for line in describe_other_media([str(path)]))
+    advice = media_advice([str(path)])
     raise UserError(f"{path} is a file, and not a whole data set. {_DATA}{advice}")
 
 

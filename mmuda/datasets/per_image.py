@@ -150,11 +150,8 @@ class PerImageLabels:
 
     def _read_images(self, data: Collection, images: list[str], *, decode: bool) -> None:
         sizes, sources, bare = StatedSizes(), {}, []
-        for image, header in zip(images, read_headers(images, decode=decode), strict=True):
-            if isinstance(header, str):
-                data.problems.append(f"{image}: {header}")
-                continue
-            size, stated = (header.width, header.height), (0, 0)
+        for index, header in read_headers(images, data.problems, decode=decode):
+            image, size, stated = images[index], (header.width, header.height), (0, 0)
             kind, file = self.labels.get(image, ("", ""))
             boxes: list[Box] = []
             if kind == "voc":

@@ -1,11 +1,11 @@
 """What every reader returns."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mmuda.errors import UserError, some_of
 
@@ -88,6 +88,15 @@ def class_name(text: str) -> str:
 def hull(xs: Sequence[float], ys: Sequence[float]) -> Corners:
     """A polygon's box."""
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def stated_sides(field_of: Callable[[str], Any]) -> tuple[int, int]:
+    """An image's width and height as its labels give them, or zeros."""
+    try:
+        width, height = (max(round(float(field_of(side))), 0) for side in ("width", "height"))
+    except (TypeError, ValueError, OverflowError):
+        return 0, 0
+    return width, height
 
 
 class StatedSizes:

@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_bytes
-from mmuda.datasets.records import Box, Corners, class_name, hull
+from mmuda.datasets.records import Box, Corners, class_name, hull, stated_sides
 from mmuda.errors import UserError
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -35,7 +35,7 @@ def read_voc_boxes(path: str | Path) -> tuple[list[Box], tuple[int, int]]:
                 f"a <bndbox> with numbers in {', '.join(_SIDES)}."
             ) from None
     size = root.find("size")
-    return boxes, (0, 0) if size is None else (_side(size, "width"), _side(size, "height"))
+    return boxes, (0, 0) if size is None else stated_sides(size.findtext)
 
 
 def image_named(path: str) -> str:
@@ -81,13 +81,6 @@ def _corners(entry: Element) -> Corners:
     if not math.isfinite(sum(numbers)):
         raise ValueError("a coordinate is not finite")
     return corners
-
-
-def _side(size: Element, tag: str) -> int:
-    try:
-        return max(round(float(size.findtext(tag, ""))), 0)
-    except (ValueError, OverflowError):
-        return 0
 
 
 def _line_of(path: str | Path, position: int) -> int:
