@@ -6,17 +6,20 @@ from functools import cache
 from pathlib import Path
 
 from mmuda.datasets.declared_splits import DeclaredSplits
-from mmuda.datasets.headers import read_headers
-from mmuda.datasets.kitti import ignoring_for, read_kitti_boxes
 from mmuda.datasets.label_kinds import find_label_files
 from mmuda.datasets.locating import ImageIndex, fold
 from mmuda.datasets.pairing import label_stem, pair
-from mmuda.datasets.records import Box, Collection, Record, StatedSizes
+from mmuda.datasets.per_image_records import add_records
+from mmuda.datasets.records import Collection
 from mmuda.datasets.splits import choose_split
 from mmuda.datasets.tree import Tree, folder_of
-from mmuda.datasets.voc import image_named, read_voc_boxes
-from mmuda.datasets.yolo import YoloClasses, read_yolo_boxes
-from mmuda.datasets.yolo_settings import SETTINGS_SUFFIXES, ClassFinder, Settings, find_settings
+from mmuda.datasets.voc import image_named
+from mmuda.datasets.yolo_settings import (
+    ClassFinder,
+    Settings,
+    find_name_lists,
+    find_settings,
+)
 from mmuda.errors import some_of
 
 
@@ -28,19 +31,16 @@ class PerImageLabels:
 
     def __init__(self, tree: Tree, settings: str | None = None) -> None:
         self.notes: list[str] = []
-        described = [Settings(settings)] if settings else []
-        described = described or find_settings(tree.files(*SETTINGS_SUFFIXES))
+        described = [Settings(settings)] if settings else find_settings(tree)
         self.declared = DeclaredSplits(tree, described, self.notes)
         if not tree.images:
             tree.add_images_nearby()
         self.index = ImageIndex(tree, tree.images)
-        finder = ClassFinder(tree, described, self.notes)
-        self.classes_for = cache(finder.classes_for)
-        expect_yolo = bool(described or finder.lists) or any(
+        naming = [settings] if settings else [s.file for s in described] + find_name_lists(tree)
+        self.classes_for = cache(ClassFinder(tree.root, naming, self.notes).classes_for)
+        expect_yolo = bool(naming) or any(
             os.path.basename(folder_of(file)) == "labels" for file in tree.files(".txt")[:100]
         )
-        if settings:
-            finder.lists = []
         files = find_label_files(tree, self.index, self.declared.lists, expect_yolo=expect_yolo)
         if settings and "yolo" in files:
             files = {"yolo": files["yolo"]}
@@ -72,7 +72,7 @@ class PerImageLabels:
                 data.notes.append(f"{left} images are in no split's list, and are left out")
             images = [image for image in images if image in splits[chosen]]
         data.problems += self._absences(chosen, unlabelled)
-        self._read_images(data, images, decode=wanted == "val")
+        add_records(data, images, self.labels, self.classes_for, decode=wanted == "val")
         if wanted is None:
             for split, members in splits.items():
                 data.splits[split] = [r.path for r in data.records if str(r.path) in members]
@@ -147,43 +147,3 @@ class PerImageLabels:
             ),
             *(f"{image}: it has no label file" for image in unlabelled if concerns(image)),
         ]
-
-    def _read_images(self, data: Collection, images: list[str], *, decode: bool) -> None:
-        sizes, sources, bare = StatedSizes(), {}, []
-        for index, header in read_headers(images, data.problems, decode=decode):
-            image, size, stated = images[index], (header.width, header.height), (0, 0)
-            kind, file = self.labels.get(image, ("", ""))
-            boxes: list[Box] = []
-            if kind == "voc":
-                boxes, stated = read_voc_boxes(file)
-            elif kind == "kitti":
-                boxes = read_kitti_boxes(file)
-            elif kind == "yolo":
-                classes = self.classes_for(folder_of(file))
-                boxes, sources[classes.file] = read_yolo_boxes(file, classes, *size), classes
-            else:
-                bare.append(os.path.basename(image))
-            data.records.append(Record(Path(image), *size, data.with_area(boxes, file, *size)))
-            sizes.compare(file, stated, data.records[-1])
-        sizes.check()
-        if bare:
-            data.notes.append(
-                f"{len(bare)} images have no label file, so no objects: {some_of(bare)}"
-            )
-        _name_classes(data, list(sources.values()))
-
-
-def _name_classes(data: Collection, sources: list[YoloClasses]) -> None:
-    """In YOLO's order, and otherwise sorted, so that the order of the files decides nothing."""
-    listed = [name for classes in sources for _, name in sorted(classes.names.items())]
-    found = {box[::2] for record in data.records for box in record.boxes}
-    names = [name for name, crowd in found if not crowd]
-    names.sort(key=lambda name: (len(name) * name.isdigit(), name))
-    data.classes = list(dict.fromkeys([*listed, *names]))
-    if any(crowd for _, crowd in found):
-        data.records = [r._replace(boxes=ignoring_for(data.classes, r.boxes)) for r in data.records]
-    if any(classes.file is None for classes in sources):
-        data.notes.append(
-            "no data.yaml, classes.txt or .names file was found, so classes are called by their "
-            "numbers. Add one, or name them with --classes 'car=0' 'bus=1'"
-        )

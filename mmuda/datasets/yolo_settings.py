@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -68,28 +69,31 @@ class Settings:
         return next(filter(os.path.exists, map(os.path.abspath, places)), None)
 
 
-def find_settings(files: list[str]) -> list[Settings]:
+def find_settings(tree: Tree) -> list[Settings]:
     """Other YAML files, such as a run's hyperparameters, have no `names`."""
-    return [Settings(file) for file in files if _has_names(file)]
+    return [Settings(file) for file in tree.files(*SETTINGS_SUFFIXES) if _has_names(file)]
+
+
+def find_name_lists(tree: Tree) -> list[str]:
+    return list(filter(_is_list, tree.files(".names", ".txt", ".labels")))
 
 
 class ClassFinder:
-    """The names that hold for a folder of labels: from it and the folders above, else any."""
+    """The names that hold for a folder of labels: from those of `files` that are in it or above
+    it, else from any."""
 
-    def __init__(self, tree: Tree, settings: list[Settings], notes: list[str]) -> None:
-        self.tree, self.settings, self.notes = tree, settings, notes
-        self.lists = list(filter(_is_list, tree.files(".names", ".txt", ".labels")))
-        self._read: dict[str, YoloClasses | None] = {}
+    def __init__(self, root: str, files: list[str], notes: list[str]) -> None:
+        self.root, self.files, self.notes = root, files, notes
+        self._classes_in = cache(_read_classes)
 
     def classes_for(self, folder: str) -> YoloClasses:
-        everywhere = [*(settings.file for settings in self.settings), *self.lists]
-        over = [file for file in everywhere if is_within(folder, folder_of(file))]
-        found = self._first_of(over) or self._first_of(everywhere)
-        for above in Path(self.tree.root).parents[:3]:  # The user gave a part of the data set.
+        over = [file for file in self.files if is_within(folder, folder_of(file))]
+        found = self._first_of(over) or self._first_of(self.files)
+        for above in Path(self.root).parents[:3]:  # The user gave a part of the data set.
             if not found and os.access(above, os.R_OK):
                 files = sorted(str(file) for file in above.iterdir() if file.name[0] != ".")
                 found = self._first_of([f for f in files if _is_list(f) or _has_names(f)])
-        if found and not is_within(str(found.file), self.tree.root):
+        if found and not is_within(str(found.file), self.root):
             self._note(f"class names are from {found.file}")
         return found or YoloClasses(None, {})
 
@@ -116,11 +120,10 @@ class ClassFinder:
         if note not in self.notes:
             self.notes.append(note)
 
-    def _classes_in(self, file: str) -> YoloClasses | None:
-        if file not in self._read:
-            classes = _read_list(file) if _is_list(file) else Settings(file).classes()
-            self._read[file] = classes if classes and classes.names else None
-        return self._read[file]
+
+def _read_classes(file: str) -> YoloClasses | None:
+    classes = _read_list(file) if _is_list(file) else Settings(file).classes()
+    return classes if classes and classes.names else None
 
 
 def _is_list(file: str) -> bool:
