@@ -62,6 +62,15 @@ def test_eval_equals_pycocotools_whatever_the_ids(trained, scenes, tmp_path):
         assert_equal_scores(evaluate(trained, labels), reference, 1e-6)
 
 
+@pytest.mark.parametrize("crowd", [0, 1])
+def test_only_objects_count_against_the_cap_on_detections(trained, scenes, tmp_path, capsys, crowd):
+    def fill(coco):
+        coco["annotations"] += [dict(coco["annotations"][0], iscrowd=crowd)] * 200
+
+    evaluate(trained, edited_copy(scenes.val, tmp_path / "val.json", fill))
+    assert ("Raise max_per_img" in capsys.readouterr().err) == (not crowd)
+
+
 def test_the_summary_reports_the_exported_detectors_score(trained, scenes):
     reported = summary(trained)["stages"][-1]["target_ap50"]
     assert reported == pytest.approx(evaluate(trained, scenes.val)["ap50"])

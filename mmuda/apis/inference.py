@@ -80,7 +80,7 @@ def evaluate(model: StrPath, data: StrPath, *, classes: Sequence[str] | None = N
     dataset = LabelledImages(str(data), groups, pipeline=detector.pipeline, test_mode=True)
     print(f"scoring {len(dataset)} images in {dataset.origin}", file=sys.stderr)
     results = [ImageResult.of(sample.to_dict()) for sample in detector.detect(dataset)]
-    densest = max(len(result.truth) for result in results)
+    densest = max(sum(not box["ignore_flag"] for box in result.truth) for result in results)
     if detector.max_detections and densest > detector.max_detections:
         print(
             f"note: an image has {densest} boxes, but the detector gives at most "
