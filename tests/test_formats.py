@@ -322,6 +322,13 @@ def test_flat_boxes_bad_images_and_ignore_regions_are_not_counted(tmp_path):
     assert [box.crowd for box in read_labelled(tmp_path, "val").records[0].boxes] == [False, True]
 
 
+@pytest.mark.parametrize("polygons", [[], [[]]])
+def test_a_coco_box_of_zeros_with_no_polygon_is_dropped(tmp_path, polygons):
+    labels = coco("1.jpg", bbox=[0, 0, 0, 0], segmentation=polygons)
+    found = inspect(write(tmp_path, {"1.jpg": None, "a.json": labels}))
+    assert (found["images"], found["boxes"], found["dropped"]) == (1, {}, 1)
+
+
 def test_an_image_that_two_coco_files_list_counts_once(tmp_path):
     files = {"train.json": coco("1.jpg"), "all.json": coco("1.jpg", "2.jpg")}
     found = inspect(write(tmp_path, files | dict.fromkeys(["1.jpg", "2.jpg"])))

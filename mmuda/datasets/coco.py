@@ -129,7 +129,7 @@ def _name(file: Path, category: dict[str, Any]) -> str:
 def _box(annotation: dict[str, Any], name: str) -> Box:
     try:
         polygons = annotation.get("segmentation")
-        if polygons and isinstance(polygons, list):
+        if isinstance(polygons, list) and polygons not in ([], [[]]):
             nested = polygons if isinstance(polygons[0], list) else [polygons]
             numbers = [float(value) for polygon in nested for value in polygon]
             corners = hull(numbers[::2], numbers[1::2])
