@@ -35,8 +35,6 @@ def check_outputs(images: Path, out: Path | None, draw: Path | None, format: str
             raise UserError(f"{out} exists, and may hold corrected labels. Choose another --out.")
         elif not _is_file(out, format):
             _check_outside(out, "--out", images)
-            if draw is not None and draw.resolve().is_relative_to(out.resolve()):
-                raise UserError(f"--draw {draw} is inside the data set {out}. Put it elsewhere.")
     if draw is not None:
         _check_outside(draw, "--draw", images)
         if draw.exists() and not (_is_empty_folder(draw) or (draw / _DRAWN_MARK).exists()):
@@ -44,7 +42,7 @@ def check_outputs(images: Path, out: Path | None, draw: Path | None, format: str
         if images.resolve().is_relative_to(draw.resolve()):
             raise UserError(f"{images} is inside --draw {draw}. Give --draw a new folder.")
         if out is not None and draw.resolve().is_relative_to(out.resolve()):
-            raise UserError(f"--out and --draw are both {out}. Give each its own name.")
+            raise UserError(f"--draw {draw} is, or is inside, --out {out}. Put it elsewhere.")
 
 
 def open_outputs(

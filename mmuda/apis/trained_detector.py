@@ -14,7 +14,7 @@ from mmuda.apis.foreign_checkpoints import read_mmdet_checkpoint
 from mmuda.apis.image_scale import use_test_pipeline
 from mmuda.datasets.classes import ClassMap
 from mmuda.engine.checkpoints import classes_of
-from mmuda.engine.config_io import plain, walk
+from mmuda.engine.config_io import plain, short_type, walk
 from mmuda.engine.export import WEIGHTS_FILE, inference_pipeline
 from mmuda.engine.stored_configs import (
     UntrustedConfig,
@@ -176,7 +176,7 @@ def _comparable(value: Any) -> Any:
     if isinstance(value, dict):
         given = {key: item for key, item in value.items() if item is not None and key != "_scope_"}
         if "type" in given:
-            given["type"] = str(given["type"]).rpartition(".")[2]
+            given["type"] = short_type(given)
         return {key: _comparable(item) for key, item in given.items()}
     return list(map(_comparable, value)) if isinstance(value, list | tuple) else value
 

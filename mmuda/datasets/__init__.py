@@ -1,1 +1,1 @@
-"""Readers and data sets. Only `mmdet_datasets` needs torch."""
+"""Readers, which need no torch, and the mmdet data sets over them."""

@@ -30,9 +30,10 @@ def find_overlap(scored: Sequence[Path], trained: Sequence[Path]) -> dict[Path, 
     known = np.stack([_coarse(_thumbnail(image)) for image in trained])
     for image in rest:
         fine = _thumbnail(image)
+        if np.ptp(fine) <= _FINE_NOISE:  # Blank frames all look alike.
+            continue
         gaps = np.abs(known - _coarse(fine)).max(axis=1)
-        # Blank frames all look alike, and a fixed camera's frames do from afar.
-        for nearest in np.argsort(gaps)[: 3 * (np.ptp(fine) > _FINE_NOISE)]:
+        for nearest in np.argsort(gaps)[:3]:  # From afar, so do a fixed camera's.
             other = trained[nearest]
             if gaps[nearest] <= _COARSE_NOISE and _same(fine, _thumbnail(other)):
                 found[image] = other

@@ -10,7 +10,7 @@ from mmuda.datasets.voc import read_voc_boxes
 from mmuda.errors import UserError
 
 
-def read_sim10k(root: Path, share: float = 1.0, seed: int = 0) -> Collection:
+def read_sim10k(root: Path, share: float, seed: int) -> Collection:
     """The cars in a random `share` of the images, chosen by `seed` alone."""
     images = expect(root, "VOC2012/JPEGImages/*.jpg", "SIM10k")
     expect(root, "VOC2012/Annotations/*.xml", "SIM10k")
