@@ -1,3 +1,4 @@
+import errno
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -22,3 +23,7 @@ def report_findings(problems: Sequence[str], notes: Sequence[str] = ()) -> None:
             print(word, line, file=sys.stderr)
         if (more := len(lines) - _FINDINGS_SHOWN) > 0:
             print(f"{word} {more} more; `mmuda inspect --json` lists them", file=sys.stderr)
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -5,7 +5,7 @@ import torch
 from mmdet.structures import DetDataSample
 
 from mmuda.models import GradientReversal, PatchCritic, RoICritic
-from mmuda.models.padding import mean_inside_images
+from mmuda.models.means import mean_inside_images
 
 CRITICS = [lambda: PatchCritic(4, channels=(16, 16)), lambda: RoICritic(4, channels=16)]
 

@@ -4,9 +4,14 @@ import pytest
 import torch
 from mmcv.ops import RoIAlign
 from mmdet.models import ResNet
+from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS
 
+from mmuda.engine.config_io import plain, read_config, walk
 from mmuda.engine.optim import build_synced_wrapper
+from mmuda.engine.weights import without_pretrained
 from mmuda.models.fast.folded_norm import fixed_weights
 from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.models.fast.sparse_rpn import SparseRPNHead
@@ -147,3 +152,36 @@ def test_nms_level_by_level_gives_the_stock_proposals(detector):
     assert len(stock) == 500
     torch.testing.assert_close(ours.bboxes, stock.bboxes)
     assert "split_thr" not in options["cfg"].nms
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "rtmdet/rtmdet_tiny_8xb32-300e_coco.py",
+        "nas_fpn/retinanet_r50_nasfpn_crop640-50e_coco.py",
+        "double_heads/dh-faster-rcnn_r50_fpn_1x_coco.py",
+        "sabl/sabl-faster-rcnn_r50_fpn_1x_coco.py",
+        "grid_rcnn/grid-rcnn_r50_fpn_gn-head_1x_coco.py",
+    ],
+    ids=lambda name: name.partition("/")[0],
+)
+def test_unusual_heads_predict_as_in_stock(name):
+    cfg = plain(read_config(f"mmdet::{name}").model)
+    without_pretrained(cfg)
+    for node in walk(cfg):
+        small = dict(num_classes=2, max_per_img=3, score_thr=0, stack_times=1, fc_out_channels=16)
+        node.update({key: small[key] for key in small.keys() & node.keys()})
+    stock = revert_sync_batchnorm(MODELS.build(ConfigDict(cfg))).eval()
+    for layer in stock.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.running_mean.normal_(0, 0.3)
+    fast, pixels = deepcopy(stock), torch.randn(1, 3, 128, 128)
+    speed_up(fast)
+    shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape"), (128, 128))
+    with torch.no_grad(), fixed_weights(fast):
+        [ours], [theirs] = (
+            model.predict(pixels, [DetDataSample(metainfo=shapes)], rescale=False)
+            for model in (fast, stock)
+        )
+    assert len(theirs.pred_instances) > 0
+    torch.testing.assert_close(ours.pred_instances.scores, theirs.pred_instances.scores)

@@ -1,6 +1,7 @@
 """mmdet's own configs, inherited with `mmdet::`, with their data sets, epochs and hooks."""
 
 import pytest
+import torch
 from helpers import changed, edited_copy, weights
 from mmengine.registry import MODELS
 
@@ -90,3 +91,18 @@ def test_stock_data_sets_that_would_disagree_on_labels_are_refused(scenes, tmp_p
     config = stock_config(tmp_path / "c.py", scenes, RETINANET, WASSERSTEIN, val)
     with pytest.raises(UserError, match="numbers its classes tree, car"):
         train(config, work_dir=tmp_path / "run")
+
+
+def test_ways_to_save_memory_reach_adaptation_and_change_no_result(quick_adapt, tmp_path):
+    ways = {
+        "plain": {},
+        "with_cp": {"model.backbone.with_cp": True},
+        "mmengine": dict(
+            activation_checkpointing=["backbone.layer2"], efficient_conv_bn_eval=["neck"]
+        ),
+    }
+    for name, options in ways.items():
+        options |= {"model.backbone.norm_eval": True}
+        quick_adapt(tmp_path / name, method="bdc", iters=4, cfg_options=options)
+        both = (weights(tmp_path / run / "detector.pth") for run in ("plain", name))
+        torch.testing.assert_close(*both, atol=2e-2, rtol=0)

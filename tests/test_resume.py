@@ -1,4 +1,5 @@
 import errno
+import multiprocessing
 import os
 import shutil
 import signal
@@ -194,3 +195,40 @@ def test_a_shortage_says_what_to_do(scenes, tmp_path, monkeypatch, error, advice
     with pytest.raises(UserError, match=advice):
         train(short_config(tmp_path / "c.py", scenes), work_dir=tmp_path / "run")
     assert not list(tmp_path.glob("run/*/*.pth*"))
+
+
+def test_one_cycle_and_the_best_score_resume(scenes, tmp_path, monkeypatch):
+    options = {
+        "stages": dict(global_align=None, local_align=None),
+        "train_cfg": dict(max_iters=6, val_interval=2),
+        "param_scheduler": [dict(type="OneCycleLR", eta_max=0.01, total_steps=6, by_epoch=False)],
+        "default_hooks.checkpoint": dict(save_best="coco/ap50", rule="greater"),
+    }
+    config = short_config(tmp_path / "c.py", scenes)
+    train(config, work_dir=tmp_path / "whole", cfg_options=options)
+    stopping_at(monkeypatch, lambda runner: runner.iter == 2)
+    with pytest.raises(Stopped):
+        train(config, work_dir=tmp_path / "cut", cfg_options=options)
+    train(config, work_dir=tmp_path / "cut", cfg_options=options, resume=True)
+    assert differences(tmp_path / "whole", tmp_path / "cut") == []
+    whole, cut = ([p.name for p in tmp_path.glob(f"{run}/*/best_*")] for run in ("whole", "cut"))
+    assert whole == cut and len(cut) == 1
+
+
+def test_a_signal_to_every_process_during_validation_still_saves(scenes, tmp_path, monkeypatch):
+    def signal_all(_hook, _runner, batch_idx, **_):
+        if batch_idx == 0:
+            for process in (*multiprocessing.active_children(), multiprocessing.current_process()):
+                os.kill(process.pid, signal.SIGTERM)
+
+    monkeypatch.setattr(ResumePointHook, "before_val_iter", signal_all)
+    options = {
+        "train_cfg.val_interval": 2,
+        "val_dataloader": dict(num_workers=1, persistent_workers=True),
+    }
+    with pytest.raises(Stopped):
+        train(
+            short_config(tmp_path / "c.py", scenes), work_dir=tmp_path / "run", cfg_options=options
+        )
+    assert (tmp_path / "run/source/resume_3.pth").exists()
+    assert not multiprocessing.active_children()

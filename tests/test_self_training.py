@@ -10,6 +10,7 @@ from helpers import SMALL_LABELLER, changed, summary, weights
 from mmengine.structures import InstanceData
 from PIL import Image
 
+from mmuda.datasets.model_labels import ModelLabelled
 from mmuda.datasets.strong_views import StrongView
 from mmuda.engine import labelling
 from mmuda.errors import UserError
@@ -193,3 +194,10 @@ def test_missing_labeller_weights_stop_the_run_before_it_trains(quick_adapt, tmp
     with pytest.raises(UserError, match=r"(?s)labeller has no weights.*To work offline"):
         quick_adapt(tmp_path / "run", method="auto", cfg_options=options)
     assert not (tmp_path / "run").exists()
+
+
+def test_model_labels_keep_a_class_whose_name_reading_would_normalise(tmp_path):
+    image = dict(path="a.jpg", width=9, height=9, found=[[1, 1, 5, 5, 0.9, 0]])
+    (tmp_path / "0.json").write_text(json.dumps([image]))
+    dataset = ModelLabelled(data_root=str(tmp_path), classes=["red\xa0car"], threshold=0.5)
+    assert len(dataset.get_data_info(0)["instances"]) == 1

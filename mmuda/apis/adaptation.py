@@ -9,7 +9,7 @@ import torch
 from mmengine.config import Config
 
 from mmuda.apis.detector_choice import IMAGE_SIZE, DetectorChoice
-from mmuda.apis.runs import Options, StrPath, apply_options, use_amp
+from mmuda.apis.runs import Options, apply_options, use_amp
 from mmuda.apis.stock_configs import PRESET_ITERS
 from mmuda.choices import DEFAULT_METHOD, METHODS
 from mmuda.datasets.images import read_image_folder
@@ -20,6 +20,7 @@ from mmuda.engine.console import say
 from mmuda.engine.plan import SOURCE
 from mmuda.engine.schedule import scale_schedules, stretches
 from mmuda.errors import UserError, some_of
+from mmuda.files import StrPath
 from mmuda.models.fast_path import has_fast_bfloat16
 
 
@@ -51,7 +52,7 @@ def adapt(
     request: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
     request |= dict(method=method, detector=detector and str(detector), classes=classes)
     request |= dict(select=select, iters=iters, seed=seed, cfg_options=cfg_options or None)
-    cfg = compose(**request | {"weights": weights}) | dict(work_dir=str(Path(out)), resume=resume)
+    cfg = compose(**dict(request, weights=weights)) | dict(work_dir=str(Path(out)), resume=resume)
     return StagedRunner(cfg, quiet=True, request=request).train()
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from mmuda.apis.adaptation import adapt
 from mmuda.apis.prediction import predict
-from mmuda.apis.runs import StrPath, export
+from mmuda.apis.runs import export
 from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.export import palette
 from mmuda.engine.plan import SOURCE
 from mmuda.engine.run_folder import FINAL_FILE, RunFolder
+from mmuda.files import StrPath
 from mmuda.report.drawing import captioned_rows, draw_detections
 
 DETECTOR = "mmuda::presets/demo.py"

@@ -14,13 +14,11 @@ from mmuda.apis.trained_detector import TrainedDetector
 from mmuda.choices import DETECTORS
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.labelled import read_labelled
-from mmuda.engine.config_io import CONFIG_SUFFIXES, plain, read_config, short_type, walk
+from mmuda.engine.config_io import CONFIG_SUFFIXES, Settings, plain, read_config, short_type, walk
 from mmuda.engine.export import detection_cap, inference_pipeline
 from mmuda.engine.plan import LAUNCH_KEYS
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError, some_of
-
-Settings = dict[str, Any]
 
 IMAGE_SIZE = "image_size"
 _DATA_SETS = "mmuda::_base_/datasets/folders_512.py"

@@ -12,11 +12,10 @@ import numpy as np
 from mmdet.registry import TASK_UTILS
 
 from mmuda.apis.image_scale import longer_side, rescale, zoom_of
-from mmuda.engine.config_io import plain, short_type, walk
+from mmuda.datasets.sampling import objects_in
+from mmuda.engine.config_io import Settings, plain, short_type, walk
 from mmuda.engine.export import detection_cap
 from mmuda.errors import UserError, some_of
-
-Settings = dict[str, Any]
 
 _SAMPLED_IMAGES = 5000
 # The sides of a box, in pixels after resizing.
@@ -39,7 +38,7 @@ class SourceBoxes:
         rows, most = [], 0
         for index in range(0, len(dataset), math.ceil(len(dataset) / _SAMPLED_IMAGES)):
             image = dataset.get_data_info(index)
-            boxes = [box["bbox"] for box in image["instances"] if not box["ignore_flag"]]
+            boxes = [box["bbox"] for box in objects_in(dataset, index)]
             rows += [(*box, image["width"], image["height"]) for box in boxes]
             most = max(most, len(boxes))
         table = np.array(rows or [(0, 0, _AMPLE, _AMPLE, 1, 1)], dtype=float)

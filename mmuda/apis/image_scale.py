@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mmuda.engine.config_io import short_type, walk
-
-Settings = dict[str, Any]
+from mmuda.engine.config_io import Settings, short_type, walk
 
 # The arguments in which mmdet's transforms and batch augmentations take sizes in pixels.
 _SIZE_KEYS = ("border", "crop_size", "img_scale", "random_size_range", "scale", "scales", "size")

@@ -9,24 +9,23 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS, init_default_scope
+from mmengine.registry import init_default_scope
 from tqdm import tqdm
 
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.loading import build_pipeline
 from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
+from mmuda.engine.building import build_for_inference
 from mmuda.engine.checkpoints import classes_of, read_checkpoint
 from mmuda.engine.config_io import read_config
 from mmuda.engine.console import report_problems
 from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE, detection_cap
-from mmuda.engine.weights import load_weights
 from mmuda.errors import UserError
 from mmuda.evaluation import ImageResult, Scores, coco_ap
 from mmuda.files import StrPath
 from mmuda.models.fast.allocator import keep_freed_memory
 from mmuda.models.fast.folded_norm import fixed_weights
-from mmuda.models.fast_path import has_fast_bfloat16, speed_up
+from mmuda.models.fast_path import half_precision, has_fast_bfloat16
 
 
 class ExportedDetector:
@@ -48,9 +47,7 @@ class ExportedDetector:
         self.class_map = ClassMap(cfg.get("class_groups", self.classes))
         self.pipeline = cfg.test_dataloader.dataset.pipeline
         self.max_detections = detection_cap(cfg.model)
-        self.model = revert_sync_batchnorm(MODELS.build(cfg.model))
-        load_weights(self.model, checkpoint["state_dict"], weights)
-        speed_up(self.model.to(get_device()).eval())
+        self.model = build_for_inference(cfg.model, checkpoint["state_dict"], weights)
 
     def detect(self, dataset: ImageFolder) -> Iterator[DetDataSample]:
         report_problems(dataset.problems, dataset.notes)
@@ -67,7 +64,7 @@ class ExportedDetector:
     def _infer(self, inputs: Iterable[dict[str, Any]], total: int) -> Iterator[DetDataSample]:
         with fixed_weights(self.model):
             for packed in tqdm(inputs, total=total, unit="image", leave=False, disable=None):
-                with torch.no_grad(), torch.autocast(get_device(), torch.bfloat16, self.halved):
+                with torch.no_grad(), torch.autocast(get_device(), half_precision(), self.halved):
                     [sample] = self.model.test_step(pseudo_collate([packed]))
                 yield sample
 

@@ -22,8 +22,8 @@ from mmuda.engine.export import (
 from mmuda.engine.plan import RUN_KEYS, model_of_stage
 from mmuda.engine.stored_configs import UntrustedConfig, vetted_detector, vetted_groups
 from mmuda.errors import UserError, some_of
+from mmuda.files import StrPath
 
-StrPath = str | Path
 Options = Mapping[str, Any] | None
 
 

@@ -5,12 +5,10 @@ from typing import Any
 
 from mmuda.apis.image_scale import use_test_pipeline
 from mmuda.choices import DETECTORS
-from mmuda.engine.config_io import plain, read_config, short_type, walk
+from mmuda.engine.config_io import Settings, plain, read_config, short_type, walk
 from mmuda.engine.export import inference_pipeline
 from mmuda.engine.stored_configs import registered_name, registered_names
 from mmuda.errors import UserError
-
-Settings = dict[str, Any]
 
 # The bounds of a converted schedule are the lengths of the two presets.
 PRESET_ITERS, _MOST_ITERS = 800, 4000

@@ -14,7 +14,7 @@ from mmuda.apis.foreign_checkpoints import read_mmdet_checkpoint
 from mmuda.apis.image_scale import use_test_pipeline
 from mmuda.datasets.classes import ClassMap
 from mmuda.engine.checkpoints import classes_of
-from mmuda.engine.config_io import plain, short_type, walk
+from mmuda.engine.config_io import Settings, plain, short_type, walk
 from mmuda.engine.export import WEIGHTS_FILE, inference_pipeline
 from mmuda.engine.stored_configs import (
     UntrustedConfig,
@@ -24,8 +24,6 @@ from mmuda.engine.stored_configs import (
     vetted_groups,
 )
 from mmuda.errors import UserError, some_of
-
-Settings = dict[str, Any]
 
 # What changes the meaning of weights without changing their shapes.
 _LEARNED_WITH = (

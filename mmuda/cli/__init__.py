@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from mmuda.cli.commands import run
 from mmuda.cli.parser import build_parser
-from mmuda.errors import UserError
+from mmuda.errors import UserError, is_full_disk
 
 _RESUMABLE = ("adapt", "train")
 _BAD_PATH = (
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_full_disk(error):
             place = error.filename or options.get("out") or options.get("work_dir") or "the output"
             return _fail(f"the disk that holds {place} is full. Free some space.{_again(argv)}")
         if error.errno in _BAD_PATH:

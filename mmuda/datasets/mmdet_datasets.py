@@ -57,6 +57,18 @@ class ImageFolder(BaseDetDataset):
         return ClassMap([])
 
 
+class RunsOwnImages(ImageFolder):
+    """The base of data that an earlier stage wrote, in the run's `classes`."""
+
+    def __init__(self, data_root: str, classes: Sequence[str], **options: Any) -> None:
+        self.class_map = ClassMap(classes)
+        super().__init__(data_root, **options)
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        self._metainfo["classes"] = tuple(self.class_map.names)
+        return super().load_data_list()
+
+
 @DATASETS.register_module()
 class LabelledImages(ImageFolder):
     """A labelled data set whose classes match by name, whatever their ids or order in the file.

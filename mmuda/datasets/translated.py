@@ -1,30 +1,22 @@
 """The copies that a translation stage wrote."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.registry import DATASETS
 
-from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.coco import read_coco
-from mmuda.datasets.mmdet_datasets import ImageFolder
+from mmuda.datasets.mmdet_datasets import RunsOwnImages
 from mmuda.datasets.records import Collection
 
 
 @DATASETS.register_module()
-class Translated(ImageFolder):
+class Translated(RunsOwnImages):
     """`data_root` is its COCO file, of whose boxes those of `classes` are read. A sample's
     `loss_weight` is the discriminator's score of the copy, or 0 if that is negative."""
 
-    def __init__(self, data_root: str, classes: Sequence[str], **options: Any) -> None:
-        self.names = list(classes)
-        super().__init__(data_root, **options)
-
     def read(self) -> Collection:
-        self.class_map = ClassMap([(name, [name]) for name in self.names])
-        self._metainfo["classes"] = tuple(self.names)
         images = json.loads(Path(self.data_root).read_bytes())["images"]
         self.scores = {image["file_name"]: image["score"] for image in images}
         return read_coco(Path(self.data_root))

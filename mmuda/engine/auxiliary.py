@@ -11,25 +11,16 @@ from mmengine.registry import DATASETS
 from tqdm import tqdm
 
 from mmuda.compat.distributed import wait_for_all
-from mmuda.engine.config_io import plain, walk
+from mmuda.engine.config_io import Settings, plain
 from mmuda.engine.plan import batches_per_update
 from mmuda.engine.run_data import leaves, pooled, target_leaf
 from mmuda.files import write_json
-
-Stage = dict[str, Any]
 
 LOAD, PACK = dict(type="LoadImageFromFile"), dict(type="PackDetInputs")
 _IMAGES_PER_FILE = 32
 
 
-def detector_sides(detector: dict[str, Any]) -> list[int] | None:
-    """The size to which the exported `detector` resizes its images, if it does."""
-    steps = walk(detector["test_dataloader"]["dataset"]["pipeline"])
-    scale = next((step["scale"] for step in steps if step.get("scale")), None)
-    return [scale] if isinstance(scale, int) else scale and list(scale)
-
-
-def read_whole_images(stage: Stage, source_steps: list[Any], target_steps: list[Any]) -> None:
+def read_whole_images(stage: Settings, source_steps: list[Any], target_steps: list[Any]) -> None:
     """Put these pipelines in place of the detector's."""
     source = [dict(leaf, pipeline=source_steps) for leaf in leaves(stage["train_dataloader"])]
     loader = dict(stage["train_dataloader"], batch_sampler=None)
@@ -39,7 +30,7 @@ def read_whole_images(stage: Stage, source_steps: list[Any], target_steps: list[
     stage["images_wanted"] = dict(source=0, target=0)
 
 
-def order_images(maker: Stage, side: str, user: Stage) -> None:
+def order_images(maker: Settings, side: str, user: Settings) -> None:
     """Have `maker` work on as many of one side's images as `user` will draw, and on no more."""
     batch = user["train_dataloader"].get("batch_size", 1) * batches_per_update(user)
     draws = user["train_cfg"]["max_iters"] * batch * get_world_size()

@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from mmengine.model import BaseTTAModel
+from mmengine.config import ConfigDict
+from mmengine.device import get_device
+from mmengine.model import BaseTTAModel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.registry import MODELS
-from torch import nn
+from torch import Tensor, nn
 
+from mmuda.engine.config_io import plain
 from mmuda.engine.optim import build_synced_wrapper
+from mmuda.engine.weights import load_weights
 from mmuda.errors import UserError
 from mmuda.models import Adapter, DSSConv, convert_to_dss
+from mmuda.models.fast_path import speed_up
 
 
 def build_model(stage: Any) -> nn.Module:
@@ -21,6 +26,13 @@ def build_model(stage: Any) -> nn.Module:
     if not stage.get("adapter"):
         return detector
     return MODELS.build(stage["adapter"], default_args=dict(detector=detector))
+
+
+def build_for_inference(model: dict[str, Any], state: dict[str, Tensor], origin: object) -> Any:
+    detector = revert_sync_batchnorm(MODELS.build(ConfigDict(plain(model))))
+    load_weights(detector, state, origin)
+    speed_up(detector.to(get_device()).eval())
+    return detector
 
 
 def detector_of(model: nn.Module) -> Any:

@@ -14,6 +14,8 @@ from mmuda.compat.config_paths import cfg_path
 from mmuda.errors import UserError
 from mmuda.files import write_text
 
+Settings = dict[str, Any]  # A config, or part of one, in built-in types.
+
 CONFIG_SUFFIXES = (".py", ".json", ".yaml", ".yml")
 _LINE = 100
 

@@ -27,7 +27,7 @@ class DataStream:
         self.drawn = 0  # By each rank.
         self.waited = 0.0  # Seconds.
         self.recent_images: list[str] = []
-        self._passes: list[Generator[Any, None, None]] = []
+        self._pass: Generator[Any, None, None] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loader, name)
@@ -43,8 +43,8 @@ class DataStream:
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the current pass through the data."""
-        self._passes = [self._rest_of_pass()]
-        return self._passes[0]
+        self._pass = self._rest_of_pass()
+        return self._pass
 
     def forever(self) -> Iterator[Any]:
         while True:
@@ -52,8 +52,8 @@ class DataStream:
 
     def close(self) -> None:
         """End the workers."""
-        for running in self._passes:
-            running.close()
+        if self._pass:
+            self._pass.close()
 
     def state_dict(self) -> dict[str, int]:
         return {"batches": self.drawn * self.ranks}
@@ -70,7 +70,7 @@ class DataStream:
             num_workers=stock.num_workers,
             prefetch_factor=stock.prefetch_factor,
             pin_memory=stock.pin_memory,
-            worker_init_fn=partial(_start_worker, stock.worker_init_fn),
+            worker_init_fn=partial(start_worker, stock.worker_init_fn),
             generator=torch.Generator(),
         ):
             self.drawn += 1
@@ -113,7 +113,7 @@ def _collate(collate: Any, samples: list[tuple[str, Any]]) -> tuple[str, Any]:
     return samples[0][0], collate([sample for _, sample in samples])
 
 
-def _start_worker(then: Any, worker: int) -> None:
+def start_worker(then: Any, worker: int) -> None:
     """Schedulers signal every process. Workers stay up while the main one saves and ends them."""
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)

@@ -83,6 +83,13 @@ def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
         say(f"Note, for images such as {some_of(unusual)}:\n{LOADER_ADVICE}")
 
 
+def detector_sides(detector: dict[str, Any]) -> list[int] | None:
+    """The size to which the exported `detector` resizes its images, if it does."""
+    steps = walk(detector["test_dataloader"]["dataset"]["pipeline"])
+    scale = next((step["scale"] for step in steps if step.get("scale")), None)
+    return [scale] if isinstance(scale, int) else scale and list(scale)
+
+
 def detection_cap(model: dict[str, Any]) -> int | None:
     nodes = (model, *walk(model.get("test_cfg")))
     limits = (node.get(key) for node in nodes for key in ("max_per_img", "num_queries"))

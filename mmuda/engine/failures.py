@@ -1,13 +1,12 @@
 """Say what to do about a machine that ran out of something."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-from mmuda.errors import UserError
+from mmuda.errors import UserError, is_full_disk
 
 
 @contextmanager
@@ -16,7 +15,7 @@ def explaining_shortages(run: Path) -> Iterator[None]:
         yield
     except (OSError, RuntimeError, MemoryError) as error:
         # torch.save hides the disk's error behind one of its own.
-        if any(_is_full_disk(cause) for cause in (error, error.__context__)):
+        if any(is_full_disk(cause) for cause in (error, error.__context__)):
             raise UserError(
                 f"The disk that holds {run} is full. Free some space, or move the folder, and add "
                 "--resume. The last checkpoint is intact."
@@ -30,7 +29,3 @@ def explaining_shortages(run: Path) -> Iterator[None]:
                 "that stage's optim_wrapper. Smaller images and mixed precision also help."
             ) from error
         raise
-
-
-def _is_full_disk(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

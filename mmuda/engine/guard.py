@@ -1,7 +1,6 @@
 """Watch adaptation without target labels, and keep the checkpoint that looks best."""
 
 import json
-import random
 import time
 from pathlib import Path
 from statistics import mean
@@ -14,6 +13,7 @@ from mmengine.dist import all_gather_object, is_main_process
 from mmengine.hooks import Hook
 from mmengine.registry import DATASETS
 
+from mmuda.datasets.sampling import fixed_sample, objects_in
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain
 from mmuda.engine.console import say
@@ -41,8 +41,7 @@ class GuardHook(Hook):
     ) -> None:
         self.acts = acts
         self.dataset = DATASETS.build(plain(dataset))
-        everything = range(len(self.dataset))
-        self.sample = random.Random(0).sample(everything, min(images, len(everything)))
+        self.sample = fixed_sample(self.dataset, images)
         self.unadapted_file, self.checks = run / UNADAPTED_FILE, checks
         self.ratings: list[dict[str, Any]] = []
 
@@ -116,7 +115,7 @@ def best_of(ratings: list[dict[str, Any]]) -> dict[str, Any] | None:
 
 def _density(source: Any) -> float:
     sample = range(0, len(source), len(source) // 200 + 1)
-    return max(mean(len(source.get_data_info(index)["instances"]) for index in sample), 1)
+    return max(mean(len(objects_in(source, index)) for index in sample), 1)
 
 
 def _both_ways(detector: Any, image: dict[str, Any]) -> list[list[list[float]]]:

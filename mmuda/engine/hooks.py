@@ -105,8 +105,9 @@ class QuickValHook(Hook):
     """Validates in training's mixed precision, if it has one, until the stage's end."""
 
     def before_val(self, runner: Any) -> None:
-        mixed = runner.wrappers[0].cast_dtype is not None
-        runner.val_loop.fp16 = mixed and runner.iter < runner.max_iters
+        if dtype := runner.wrappers[0].cast_dtype:
+            torch.set_autocast_gpu_dtype(dtype)  # The loop takes the default.
+            runner.val_loop.fp16 = runner.iter < runner.max_iters
 
 
 class KeepMetricsHook(Hook):

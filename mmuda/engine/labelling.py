@@ -10,14 +10,12 @@ from mmuda.engine.auxiliary import (
     LOAD,
     PACK,
     describe_images,
-    detector_sides,
     order_images,
     read_whole_images,
 )
-from mmuda.engine.config_io import plain, walk
 from mmuda.engine.console import say
-from mmuda.engine.export import detection_cap, detector_config
-from mmuda.engine.run_data import leaves
+from mmuda.engine.export import detection_cap, detector_config, detector_sides
+from mmuda.engine.run_data import leaves, read_instead, set_class_count
 from mmuda.models.dinov2 import dinov2_architecture
 
 LABELS_FOLDER = "labels"
@@ -31,9 +29,7 @@ def configure_labeller(stage: dict[str, Any], classes: list[str], detector: dict
         limits["rcnn"]["max_per_img"] = cap
         limits["rpn"].update(nms_pre=3 * cap, max_per_img=3 * cap)
     model, settings = stage["model"], stage["labeller"]
-    for node in walk(model["roi_head"]):
-        if "num_classes" in node:
-            node["num_classes"] = len(classes)
+    set_class_count(model, len(classes))
     model["neck"]["in_channels"] = dinov2_architecture(model["backbone"]["size"])["embed_dim"]
 
     sides = [settings["zoom"] * side for side in detector_sides(detector) or (1333, 800)]
@@ -51,16 +47,13 @@ def configure_labeller(stage: dict[str, Any], classes: list[str], detector: dict
 
 def teach(stage: dict[str, Any], labeller: dict[str, Any], classes: list[str]) -> None:
     """Make `stage` read its target from the labeller's files."""
-    [leaf] = leaves(stage["target_dataloader"])
-    labelled = dict(
+    read_instead(
+        stage["target_dataloader"]["dataset"],
         type="ModelLabelled",
         data_root=str(Path(labeller["work_dir"], LABELS_FOLDER)),
         classes=classes,
         threshold=stage["model_labels"]["threshold"],
-        pipeline=plain(leaf["pipeline"]),
     )
-    leaf.clear()
-    leaf.update(labelled)
     order_images(labeller, "target", stage)
 
 

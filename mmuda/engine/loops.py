@@ -11,6 +11,7 @@ from mmengine.registry import LOOPS
 from mmengine.runner import IterBasedTrainLoop
 from torch import Tensor
 
+from mmuda.compat.checkpointing import non_reentrant_checkpoints
 from mmuda.engine.seeds import reseed
 from mmuda.errors import UserError
 from mmuda.models.adapter import DomainBatch, Losses
@@ -55,7 +56,7 @@ class AdaptationLoop(IterBasedTrainLoop):
         for turn in range(runner.accumulated):
             # An accumulated batch meets the draws and the spectral norms that a rank's would.
             for buffer, before in buffers:
-                buffer.copy_(before)
+                buffer.data.copy_(before)  # Unseen by the graphs that hold it.
             reseed(runner.seed, f"step/{step}/{turn * runner.world_size + runner.rank}")
             loss, parts = self.model.parse_losses(next(pending))
             with torch.autocast(get_device(), enabled=False):
@@ -73,7 +74,7 @@ class AdaptationLoop(IterBasedTrainLoop):
         self.runner.call_hook("before_train_iter", **hook_arguments)
         self._steps = count()
         any_wrapper = next(self.runner.optim_wrapper.values())  # They share one precision.
-        with any_wrapper.optim_context(self.model):
+        with any_wrapper.optim_context(self.model), non_reentrant_checkpoints():
             log_vars = self.update(self._batches(data_batch))
         self.runner.call_hook("after_train_iter", **hook_arguments, outputs=log_vars)
         self._iter += 1

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from mmuda.engine.fused_steps import FusedSteps
 from mmuda.errors import UserError
-from mmuda.models.fast_path import has_fast_bfloat16
+from mmuda.models.fast_path import half_precision
 
 
 class SyncedOptimWrapper(OptimWrapper):
@@ -42,6 +42,14 @@ class SyncedOptimWrapper(OptimWrapper):
         enabled = self.cast_dtype is not None
         with torch.autocast(get_device(), self.cast_dtype, enabled, cache_enabled=False):
             yield
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Stay fused, or not: fp16's loss scaling counts on how the optimizer was built."""
+        for stored, own in zip(
+            state_dict["param_groups"], self.optimizer.param_groups, strict=False
+        ):
+            stored.update({key: own[key] for key in ("fused", "foreach") if key in own})
+        super().load_state_dict(state_dict)
 
     def backward(self, loss: Tensor, **options: Any) -> None:
         self._loss = self._loss + loss.detach().float()
@@ -81,11 +89,8 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
         cfg["optimizer"].setdefault("fused", not cfg["optimizer"].get("foreach"))
     cfg["type"] = SyncedOptimWrapper
     if kind == "AmpOptimWrapper":
-        if not torch.cuda.is_available():
-            dtype = "bfloat16"
-        cfg["cast_dtype"] = getattr(
-            torch, dtype or ("bfloat16" if has_fast_bfloat16() else "float16")
-        )
+        chosen = dtype and torch.cuda.is_available()
+        cfg["cast_dtype"] = getattr(torch, dtype) if chosen else half_precision()
         if cfg["cast_dtype"] == torch.float16:
             cfg.update(type=SyncedFloat16Wrapper, loss_scale=loss_scale)
     return build_optim_wrapper(module, cfg)

@@ -50,7 +50,7 @@ RUN_KEYS = (
         "custom_imports",
         "env_cfg",
         "fast_path",
-        "find_unused_parameters",
+        "find_unused_parameters",  # mmdet's, for DDP. Here every run allows them.
         "load_from",
         "method",
         "randomness",
@@ -146,6 +146,7 @@ def _stage_config(cfg: dict[str, Any], name: str, entry: dict[str, Any]) -> dict
     for node in walk(stage):
         node.pop("_delete_", None)
     _add_hooks(stage)
+    _point_into_adapter(stage)
     if name != SOURCE:
         stage["target_dataloader"] = target_dataloader(stage)
         for part, wrapper in stage["optim_wrapper"].items():
@@ -170,6 +171,15 @@ def _add_hooks(stage: dict[str, Any]) -> None:
         stage["custom_hooks"] = own + [
             h for h in added if not (averaged and "EMAHook" in h["type"])
         ]
+
+
+def _point_into_adapter(stage: dict[str, Any]) -> None:
+    """These keys name the detector's modules, and mmengine looks for them in the stage's model."""
+    for key in ("activation_checkpointing", "efficient_conv_bn_eval"):
+        if (names := stage.get(key)) and stage.get("adapter"):
+            names = [names] if isinstance(names, str) else names
+            inside = [f"detector.{name.removeprefix('detector.')}" for name in names]
+            stage[key] = None if is_auxiliary(stage) else inside
 
 
 def _like_source(source: dict[str, Any], like_source: float, **own: Any) -> dict[str, Any]:

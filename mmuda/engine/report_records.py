@@ -9,10 +9,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from mmuda.datasets.copies import exact_copies
 from mmuda.datasets.pixels import read_picture
-from mmuda.engine.config_io import short_type, walk
+from mmuda.engine.config_io import Settings, short_type, walk
+from mmuda.engine.export import detector_sides
 from mmuda.engine.plan import SOURCE, is_auxiliary
+from mmuda.engine.run_data import val_overlaps
 from mmuda.engine.run_folder import RESULT_FILE, read_result
 from mmuda.engine.translating import copies_file
 from mmuda.errors import some_of
@@ -20,15 +21,15 @@ from mmuda.models.translator import SIDES
 from mmuda.report.charts import line_chart
 from mmuda.report.page import data_url
 
-Config = dict[str, Any]
-
 _CLASS_PREFIX = "coco/ap50/"
 _CLASSES_SHOWN = 300
 _COPIES_SHOWN = 2
 _CRITIC_KEYS = ("distance", "loss_critic", "loss_alignment")
 
 
-def protocol(cfg: Config, exported: Config, data: dict[str, Any], summary: Config) -> Config:
+def protocol(
+    cfg: Settings, exported: Settings, data: dict[str, Any], summary: Settings
+) -> Settings:
     """`data` has the run's data sets by role."""
     model = exported["model"]
     backbone = " ".join(str(model["backbone"].get(key, "")) for key in ("type", "depth")).strip()
@@ -37,9 +38,7 @@ def protocol(cfg: Config, exported: Config, data: dict[str, Any], summary: Confi
     rows["Starting weights"] = (
         cfg.get("weights") or cfg.get("load_from") or some_of(pretrained) or "random"
     )
-    steps = exported["test_dataloader"]["dataset"]["pipeline"]
-    if scale := next((step["scale"] for step in steps if step.get("scale")), None):
-        sides = scale if isinstance(scale, list | tuple) else [scale]
+    if sides := detector_sides(exported):
         rows["Image size"] = f"up to {' by '.join(map(str, sides))} pixels"
     groups = (
         name if members in ([name], []) else f"{name} ({', '.join(members)})"
@@ -56,20 +55,15 @@ def protocol(cfg: Config, exported: Config, data: dict[str, Any], summary: Confi
 
 def overlaps(data: dict[str, Any]) -> dict[str, int]:
     """How many val files each training set has too. Whoever reads the scores needs to know."""
-    if "val" not in data:
-        return {}
-    paths = {
-        role: [Path(dataset.get_data_info(index)["img_path"]) for index in range(len(dataset))]
-        for role, dataset in data.items()
-    }
-    scored = paths.pop("val")
-    return {role: count for role in paths if (count := len(exact_copies(scored, paths[role])))}
+    training = {role: [dataset] for role, dataset in data.items()}
+    found = val_overlaps(training.pop("val", []), training)
+    return {role: len(pairs) for role, pairs in found.items()}
 
 
-def scores(stages: list[Config], summary: Config) -> Config:
+def scores(stages: list[Settings], summary: Settings) -> Settings:
     """A row for each stage and, if the guard chose no stage's last checkpoint, one for that."""
     guard = summary.get("guard")
-    rows: list[Config] = []
+    rows: list[Settings] = []
     for stage, line in zip(stages, summary["stages"], strict=True):
         result = read_result(Path(stage["work_dir"], RESULT_FILE)) or {}
         row = _row(line["name"], line["iters"], line["target_ap50"], result.get("metrics"))
@@ -93,7 +87,7 @@ def scores(stages: list[Config], summary: Config) -> Config:
     )
 
 
-def _row(name: str, iters: int, ap50: float | None, metrics: dict[str, float] | None) -> Config:
+def _row(name: str, iters: int, ap50: float | None, metrics: dict[str, float] | None) -> Settings:
     metrics = metrics or {}
     per_class = {
         key.removeprefix(_CLASS_PREFIX): value
@@ -104,7 +98,7 @@ def _row(name: str, iters: int, ap50: float | None, metrics: dict[str, float] | 
     return row | dict(time="", auxiliary=False, exported=False)
 
 
-def translations(stages: list[Config]) -> list[Config]:
+def translations(stages: list[Settings]) -> list[Settings]:
     """A few copies of each side that a stage translated, with their originals."""
     shown = []
     for stage, side in product(stages, SIDES):
@@ -123,7 +117,7 @@ def translations(stages: list[Config]) -> list[Config]:
     return shown
 
 
-def curves(stages: list[Config]) -> list[Config]:
+def curves(stages: list[Settings]) -> list[Settings]:
     charts = []
     for stage in stages:
         logged, name = _scalars(Path(stage["work_dir"])), stage["stage"]
@@ -140,7 +134,7 @@ def curves(stages: list[Config]) -> list[Config]:
     return list(filter(None, charts))
 
 
-def guard_chart(summary: Config) -> Config | None:
+def guard_chart(summary: Settings) -> Settings | None:
     """The stages' ratings end to end, from the unadapted detector's 0."""
     guard = summary.get("guard") or {}
     lines, marks, start = {}, {}, 0

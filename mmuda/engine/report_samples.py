@@ -1,24 +1,18 @@
 """The parts of the report that need the detector: run it on a few images, before and after."""
 
-import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.config import ConfigDict
 from mmengine.dataset import pseudo_collate
-from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from mmuda.datasets.pixels import read_picture
-from mmuda.engine.config_io import plain
-from mmuda.engine.weights import load_weights
-from mmuda.models.fast_path import speed_up
+from mmuda.datasets.sampling import fixed_sample, objects_in
+from mmuda.engine.building import build_for_inference
 from mmuda.report.analysis import THRESHOLDS, Finding, feature_map, hits, suggest_threshold
 from mmuda.report.charts import line_chart
 from mmuda.report.page import data_url
@@ -36,8 +30,8 @@ Detector = tuple[dict[str, Any], dict[str, Tensor]]
 def compare(before: Detector | None, after: Detector, source: Any, target: Any) -> dict[str, Any]:
     """`source` and `target` are data sets under the test pipeline. `before` is None if the same."""
     shrink = 2 if target[0]["inputs"][0].numel() > _LARGE_PIXELS else 1
-    target_ids = _sample(target, _THRESHOLDED // shrink)
-    source_ids = _sample(source, _COMPARED // shrink)
+    target_ids = fixed_sample(target, _THRESHOLDED // shrink)
+    source_ids = fixed_sample(source, _COMPARED // shrink)
     compared = min(len(source_ids), len(target_ids))
     sources, targets = [source[i] for i in source_ids], [target[i] for i in target_ids]
 
@@ -74,15 +68,8 @@ def compare(before: Detector | None, after: Detector, source: Any, target: Any) 
     )
 
 
-def _sample(dataset: Any, count: int) -> list[int]:
-    return random.Random(0).sample(range(len(dataset)), min(count, len(dataset)))
-
-
 def _findings(detector: Detector, *domains: Sequence[Any]) -> list[list[Finding]]:
-    config, state = detector
-    model = revert_sync_batchnorm(MODELS.build(ConfigDict(plain(config))))
-    load_weights(model, state, "The checkpoint")
-    speed_up(model.to(get_device()).eval())
+    model = build_for_inference(*detector, "The checkpoint")
     return [[_finding(model, image) for image in images] for images in domains]
 
 
@@ -107,7 +94,7 @@ def _scores(findings: Sequence[Finding]) -> np.ndarray:
 
 
 def _truth(dataset: Any, index: int) -> np.ndarray:
-    boxes = dataset.get_data_info(index)["instances"]
+    boxes = objects_in(dataset, index)
     return np.array([[*box["bbox"], box["bbox_label"]] for box in boxes]).reshape(-1, 5)
 
 

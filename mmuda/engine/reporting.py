@@ -10,7 +10,7 @@ from mmengine.registry import DATASETS
 from mmuda import __version__
 from mmuda.engine import report_records
 from mmuda.engine.checkpoints import read_checkpoint
-from mmuda.engine.config_io import plain, read_config, short_type, walk
+from mmuda.engine.config_io import Settings, plain, read_config, short_type, walk
 from mmuda.engine.console import say
 from mmuda.engine.export import (
     CONFIG_FILE,
@@ -23,18 +23,15 @@ from mmuda.engine.export import (
 from mmuda.engine.plan import SOURCE, is_auxiliary
 from mmuda.engine.report_samples import Detector, compare
 from mmuda.engine.run_data import leaves, target_leaf
-from mmuda.engine.run_folder import FINAL_FILE
+from mmuda.engine.run_folder import FINAL_FILE, REPORT_FILE
 from mmuda.files import write_text
 from mmuda.models.dss import fold_scales
 from mmuda.report.page import render_page
 
-Config = dict[str, Any]
-
-REPORT_FILE = "report.html"
 _POINTS_PER_CURVE = 40
 
 
-def record_curves(stage: Config) -> None:
+def record_curves(stage: Settings) -> None:
     """Make a stage log often enough for a curve, and to a file, whatever other backends it has."""
     logger = (stage.get("default_hooks") or {}).get("logger")
     if logger and (iters := stage["train_cfg"].get("max_iters")):
@@ -49,7 +46,9 @@ def record_curves(stage: Config) -> None:
             visualizer["vis_backends"] = [*others, dict(type="LocalVisBackend")]
 
 
-def write_run_report(folder: Path, cfg: Config, stages: list[Config], summary: Config) -> None:
+def write_run_report(
+    folder: Path, cfg: Settings, stages: list[Settings], summary: Settings
+) -> None:
     """Never raises: a part that fails is named, in the terminal and on the page, and left out."""
     failures: list[str] = []
 
@@ -93,7 +92,7 @@ def write_run_report(folder: Path, cfg: Config, stages: list[Config], summary: C
         attempt("its page", write)
 
 
-def _open_data(cfg: Config, exported: Config) -> dict[str, Any]:
+def _open_data(cfg: Settings, exported: Settings) -> dict[str, Any]:
     pipeline = exported["test_dataloader"]["dataset"]["pipeline"]
     by_role = dict(
         source=leaves(cfg["train_dataloader"]),
@@ -108,8 +107,8 @@ def _open_data(cfg: Config, exported: Config) -> dict[str, Any]:
 
 
 def _samples(
-    folder: Path, cfg: Config, stages: list[Config], exported: Config, data: dict[str, Any]
-) -> Config | None:
+    folder: Path, cfg: Settings, stages: list[Settings], exported: Settings, data: dict[str, Any]
+) -> Settings | None:
     if "target" not in data:
         return None
     after = read_checkpoint(folder / WEIGHTS_FILE)["state_dict"]
@@ -119,7 +118,7 @@ def _samples(
     return compare(before, (exported["model"], after), data["source"], data["target"])
 
 
-def _unadapted(cfg: Config, stages: list[Config], exported: Config) -> Detector | None:
+def _unadapted(cfg: Settings, stages: list[Settings], exported: Settings) -> Detector | None:
     first = next(stage for stage in stages if not is_auxiliary(stage))
     if first["stage"] == SOURCE:
         path, config = str(Path(first["work_dir"], FINAL_FILE)), first["detector"]

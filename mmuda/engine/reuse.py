@@ -14,7 +14,7 @@ from mmengine.dist import get_world_size
 from mmengine.registry import DATASETS
 
 from mmuda import __version__
-from mmuda.engine.config_io import plain
+from mmuda.engine.config_io import Settings, plain
 from mmuda.engine.console import say
 from mmuda.engine.main_rank import on_main_rank
 from mmuda.engine.plan import LAUNCH_KEYS, SOURCE, UNTRAINED, is_auxiliary
@@ -22,14 +22,14 @@ from mmuda.engine.run_data import leaves
 from mmuda.engine.run_folder import FINAL_FILE, RESULT_FILE, read_result
 from mmuda.files import write_json
 
-Stage = Result = dict[str, Any]
+Result = dict[str, Any]
 
 _OF_SCORING = ("detector", "val_cfg", "val_dataloader", "val_evaluator")
 _OF_THE_RUN = (*LAUNCH_KEYS, "guard", "method", "select", "target_dataset")
 _OF_TRAINING = ("iters", "seconds", "training_seconds", "data_seconds")
 
 
-def run_or_reuse(stage: Stage, run: Callable[[Stage], Result]) -> Result:
+def run_or_reuse(stage: Settings, run: Callable[[Settings], Result]) -> Result:
     """Only stages that start from no other are shared: the source's, and auxiliary ones.
 
     One that was scored on other data is scored again. A run waits for another that is at work on
@@ -73,7 +73,7 @@ def _copy(origin: Path, folder: Path, result: Result) -> Result:
     return result
 
 
-def _fingerprint(settings: Stage) -> str:
+def _fingerprint(settings: Settings) -> str:
     """Of the settings, and of the labels and files that they name."""
     described = [__version__, get_world_size(), settings, _stamp(settings.get("load_from"))]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())

@@ -10,6 +10,7 @@ from mmengine.fileio import load
 from mmengine.registry import DATASETS
 
 from mmuda.datasets.classes import ClassMap
+from mmuda.datasets.memory import remembered
 from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
 from mmuda.datasets.overlap import find_overlap
 from mmuda.engine.config_io import plain, walk
@@ -39,10 +40,21 @@ def apply_classes(cfg: dict[str, Any], class_map: ClassMap, loaders: tuple[str, 
         if issubclass(_dataset_class(leaf), LabelledImages):
             own = ClassMap(leaf["classes"]) if leaf.get("classes") else class_map
             leaf["classes"] = own.in_order(class_map.names).groups
-            for key, part in cfg["model"].items():
-                for node in walk(part):
-                    if "num_classes" in node and key != "rpn_head":
-                        node["num_classes"] = len(class_map.names)
+            set_class_count(cfg["model"], len(class_map.names))
+
+
+def set_class_count(model: dict[str, Any], count: int) -> None:
+    for node in walk([part for key, part in model.items() if key != "rpn_head"]):
+        if "num_classes" in node:
+            node["num_classes"] = count
+
+
+def read_instead(dataset: dict[str, Any], **other: Any) -> None:
+    """Change what a data set's config reads, under the same wrappers and pipeline."""
+    for leaf in leaves(dict(dataset=dataset)):
+        pipeline = leaf["pipeline"]
+        leaf.clear()
+        leaf.update(other, pipeline=pipeline)
 
 
 def target_dataloader(cfg: dict[str, Any]) -> dict[str, Any]:
@@ -116,14 +128,25 @@ def _open(role: str, leaf: dict[str, Any]) -> Any:
 
 @master_only
 def _report_overlap(val: list[Any], training: dict[str, list[Any]]) -> None:
-    scored = _image_paths(val)
-    for role, datasets in training.items():
-        if scored and (found := find_overlap(scored, _image_paths(datasets))):
-            pairs = some_of((a if a == b else f"{a} = {b}" for a, b in found.items()), 3)
-            say(
-                f"warning: {len(found)} of the {len(scored)} val images are also in the {role}, so "
-                f"the scores may be too high: {pairs}. Remove them from one of the two."
-            )
+    for role, found in val_overlaps(val, training).items():
+        pairs = some_of((a if a == b else f"{a} = {b}" for a, b in found.items()), 3)
+        say(
+            f"warning: {len(found)} of the {sum(map(len, val))} val images are also in the {role}, "
+            f"so the scores may be too high: {pairs}. Remove them from one of the two."
+        )
+
+
+def val_overlaps(val: list[Any], training: dict[str, list[Any]]) -> dict[str, dict[Path, Path]]:
+    """For each role whose data sets have any, the val images that they have too."""
+    if not (scored := _image_paths(val)):
+        return {}
+    found = {role: _overlap(scored[0], scored, _image_paths(training[role])) for role in training}
+    return {role: pairs for role, pairs in found.items() if pairs}
+
+
+@remembered
+def _overlap(_first: Path, scored: list[Path], trained: list[Path]) -> dict[Path, Path]:
+    return find_overlap(scored, trained)
 
 
 def _image_paths(datasets: list[Any]) -> list[Path]:

@@ -18,6 +18,7 @@ from mmuda.files import write_json
 
 SUMMARY_FORMAT = 1
 FINAL_FILE = "final.pth"
+REPORT_FILE = "report.html"
 RESULT_FILE = "result.json"
 POINTER_FILE = "last_checkpoint"
 _LOCK_WAIT_SECONDS = 6  # A killed run's data workers hold its lock for up to five more.
@@ -33,7 +34,7 @@ class RunFolder:
     def check_free(self, others: Iterable[str]) -> None:
         if blocker := next((p for p in (self.path, *self.path.parents) if p.is_file()), None):
             raise UserError(f"{blocker} is a file. Give a folder for the run.")
-        ours = (self.config.name, self.summary.name, CONFIG_FILE, WEIGHTS_FILE, "report.html")
+        ours = (self.config.name, self.summary.name, CONFIG_FILE, WEIGHTS_FILE, REPORT_FILE)
         if taken := [name for name in (*ours, *others) if (self.path / name).exists()]:
             raise UserError(
                 f"{self.path} already holds a run, or files that one would overwrite: "
@@ -58,7 +59,7 @@ class RunFolder:
 
     def store_settings(self, cfg: dict[str, Any], request: Any) -> None:
         if request:
-            write_json(self.request, _as_json(request))
+            write_json(self.request, as_json(request))
         write_config(self.config, _settings(cfg))
 
     def settings_to_resume(self, cfg: dict[str, Any], request: Any) -> dict[str, Any]:
@@ -67,7 +68,7 @@ class RunFolder:
         if "select" not in stored:  # As in runs of mmuda 0.1, which had no guard.
             wanted.pop("select", None)
         if request and (earlier := read_result(self.request)):
-            difference = _difference(earlier, _as_json(request), "adapt")
+            difference = _difference(earlier, as_json(request), "adapt")
         else:
             difference = _difference(stored, wanted, "config")
         if difference:
@@ -93,7 +94,7 @@ def latest_checkpoint(folder: Path) -> Path | None:
     return max(found, key=lambda path: read_checkpoint(path)["meta"]["iter"])
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 

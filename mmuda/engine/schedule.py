@@ -44,5 +44,5 @@ def _scale_stage(stage: dict[str, Any], factor: float) -> None:
         if "milestones" in scheduler:
             scheduler["milestones"] = [scaled(at, 1) for at in scheduler["milestones"]]
     for hook in walk([stage.get("custom_hooks"), stage.get("added_hooks")]):
-        if hook.get("type") == "DetectorEMAHook":
+        if hook.get("type") == "DetectorEMAHook" and "momentum" in hook:
             hook["momentum"] = min(hook["momentum"] / factor, 0.5)

@@ -3,7 +3,7 @@
 import logging
 import time
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from mmuda.engine.config_io import PrintedConfig, plain, write_config
-from mmuda.engine.data_stream import DataStream
+from mmuda.engine.data_stream import DataStream, start_worker
 from mmuda.engine.hooks import FixedWeightsHook
 from mmuda.engine.plan import batches_per_update
 from mmuda.engine.seeds import derive_seed
@@ -33,6 +33,11 @@ from mmuda.models.dss import fold_scales
 from mmuda.models.fast_path import speed_up, use_library_ops
 
 CHECKPOINT_FORMAT = 1
+
+
+def _of_checkpoint_hook(info: dict[str, Any]) -> dict[str, Any]:
+    """What `CheckpointHook` remembers in the message hub."""
+    return {key: info[key] for key in info if key.startswith(("keep_ckpt_ids", "best_"))}
 
 
 class StageRunner(Runner):
@@ -54,6 +59,7 @@ class StageRunner(Runner):
         self.streams: dict[str, DataStream] = {}
         self.guard: Any = None
         self._train_dataloader: Any
+        self._val_dataloader: Any
         self.earlier_seconds = 0.0  # What the stage took before it was resumed.
         self.checking_seconds = 0.0  # Of all its time, that of validation and of the guard.
         self._began = time.monotonic()
@@ -121,6 +127,15 @@ class StageRunner(Runner):
         )
         return built
 
+    def build_val_loop(self, loop: Any) -> Any:
+        if isinstance(self._val_dataloader, dict):  # Its workers, too, must outlast a signal.
+            loader = self.build_dataloader(
+                dict(self._val_dataloader, persistent_workers=False), self.seed
+            )
+            loader.worker_init_fn = partial(start_worker, loader.worker_init_fn)
+            self._val_dataloader = loader
+        return super().build_val_loop(loop)
+
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
         """A method counts accumulated batches. A plain config scales as in mmdet, without."""
         if self.cfg.get("method") and "base_batch_size" in (auto_scale_lr or {}):
@@ -139,7 +154,7 @@ class StageRunner(Runner):
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         model = model.to(get_device())
-        if not (self.distributed and torch.cuda.is_available()):
+        if not (self.world_size > 1 and torch.cuda.is_available()):
             model = revert_sync_batchnorm(model)
         elif self.cfg.get("sync_bn"):
             model = convert_sync_batchnorm(model, self.cfg.sync_bn)
@@ -207,7 +222,7 @@ class StageRunner(Runner):
         states = checkpoint.get("param_schedulers", [])
         for scheduler, state in zip(self._schedulers(), states, strict=False):
             scheduler.load_state_dict(state)
-        self.message_hub.update_info("keep_ckpt_ids", checkpoint["meta"].get("keep_ckpt_ids", []))
+        self.message_hub.update_info_dict(_of_checkpoint_hook(meta))
 
     def snapshot(self, *, resumable: bool, meta: dict[str, Any] | None = None) -> Checkpoint:
         meta = dict(
@@ -220,7 +235,7 @@ class StageRunner(Runner):
             streams={name: stream.state_dict() for name, stream in self.streams.items()},
             seconds=self.seconds,
             checking_seconds=self.checking_seconds,
-            keep_ckpt_ids=self.message_hub.get_info("keep_ckpt_ids", []),
+            **_of_checkpoint_hook(self.message_hub.runtime_info),
         )
         checkpoint = dict(meta=plain(meta), state_dict=dict(self.detector.state_dict()))
         finite = all(tensor.sum().isfinite() for tensor in checkpoint["state_dict"].values())
@@ -233,7 +248,10 @@ class StageRunner(Runner):
             checkpoint["adapter"] = self.model.own_state()
         if resumable:
             checkpoint["optimizer"] = plain(self.optim_wrapper.state_dict())
-            checkpoint["param_schedulers"] = [s.state_dict() for s in self._schedulers()]
+            checkpoint["param_schedulers"] = [  # OneCycleLR's state has one of its methods.
+                {key: value for key, value in each.state_dict().items() if not callable(value)}
+                for each in self._schedulers()
+            ]
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         if not resumable:
             checkpoint.pop("ema_state_dict", None)

@@ -21,12 +21,13 @@ from mmuda.engine.failures import explaining_shortages
 from mmuda.engine.main_rank import on_main_rank
 from mmuda.engine.plan import SOURCE, is_auxiliary, model_of_stage, stage_entries
 from mmuda.engine.preflight import check_stage
-from mmuda.engine.reporting import REPORT_FILE, write_run_report
+from mmuda.engine.reporting import write_run_report
 from mmuda.engine.resume_points import handling_signals, stop_now
 from mmuda.engine.reuse import run_or_reuse
 from mmuda.engine.run_data import apply_classes, open_run_data
 from mmuda.engine.run_folder import (
     POINTER_FILE,
+    REPORT_FILE,
     RESULT_FILE,
     SUMMARY_FORMAT,
     RunFolder,
@@ -89,7 +90,9 @@ class StagedRunner:
         say(f"The detector from the stage '{summary['selected']}' is in {self.folder.path}")
         if (report := self.folder.path / REPORT_FILE).exists():
             say(f"The report is {report}")
-        exported = next((s["detector"] for s in stages if s["stage"] == summary["selected"]), {})
+        exported: Any = next(
+            (s["detector"] for s in stages if s["stage"] == summary["selected"]), {}
+        )
         if imports := exported.get("custom_imports"):
             say(f"It has parts that mmdet lacks, so it imports {', '.join(imports['imports'])}.")
         return summary

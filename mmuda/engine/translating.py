@@ -14,19 +14,19 @@ from mmuda.datasets.writers import coco_file
 from mmuda.engine.auxiliary import (
     LOAD,
     PACK,
-    Stage,
     describe_images,
-    detector_sides,
     read_whole_images,
 )
+from mmuda.engine.config_io import Settings
 from mmuda.engine.console import say
+from mmuda.engine.export import detector_sides
 from mmuda.engine.main_rank import on_main_rank
 from mmuda.errors import UserError
 from mmuda.files import atomic
 from mmuda.models.translator import SIDES
 
 
-def configure_translator(stage: Stage, _classes: list[str], detector: dict[str, Any]) -> None:
+def configure_translator(stage: Settings, _classes: list[str], detector: dict[str, Any]) -> None:
     """It works on images of up to `translator.zoom` times the size that the detector sees."""
     if sides := detector_sides(detector):
         stage["model"]["longest_side"] = round(stage["translator"]["zoom"] * max(sides))

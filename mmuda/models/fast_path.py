@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from mmcv.ops import RoIAlign
-from mmdet.models import AnchorHead, BBoxHead, SingleRoIExtractor
+from mmcv.ops import MultiScaleDeformableAttention, RoIAlign
+from mmdet.models import AnchorHead, BBoxHead, ConvFCBBoxHead, GridHead, SingleRoIExtractor
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmengine.utils import apply_to
 from mmengine.utils.dl_utils import mmcv_full_available
@@ -33,8 +33,13 @@ def speed_up(model: nn.Module, *, fold: bool = True) -> None:
             module.__class__ = SparseRPNHead
         if isinstance(module, BaseDenseHead | BBoxHead):
             module.register_forward_hook(_outputs_in_float32)
-        if isinstance(module, BaseDenseHead) and not isinstance(module, AnchorHead):
-            module.register_forward_hook(_outputs_in_the_usual_layout)
+        if isinstance(module, MultiScaleDeformableAttention):  # Its positions follow its values.
+            module.value_proj.register_forward_hook(_outputs_in_float32)
+        # The less common heads, such as CenterNet's and SABL's, `view` their maps.
+        if isinstance(module, BaseDenseHead | GridHead) and not isinstance(module, AnchorHead):
+            module.register_forward_hook(lambda _head, _inputs, outputs: _usual_layout(outputs))
+        if isinstance(module, BBoxHead) and not isinstance(module, ConvFCBBoxHead):
+            module.register_forward_pre_hook(lambda _head, inputs: _usual_layout(inputs))
 
 
 def use_library_ops(model: nn.Module) -> None:
@@ -52,13 +57,18 @@ def has_fast_bfloat16() -> bool:
     return bool(native and native())
 
 
+def half_precision() -> torch.dtype:
+    """bf16, but on a GPU that lacks it, or under compiled mmcv, whose CUDA kernels do."""
+    unfit = torch.cuda.is_available() and (mmcv_full_available() or not has_fast_bfloat16())
+    return torch.float16 if unfit else torch.bfloat16
+
+
 def _averages(layer: nn.Module) -> bool:
     return type(layer) is RoIAlign and layer.pool_mode == "avg"
 
 
-def _outputs_in_the_usual_layout(_head: nn.Module, _inputs: Any, outputs: Any) -> Any:
-    """Some heads, such as CenterNet's, `view` their maps."""
-    return apply_to(outputs, torch.is_tensor, Tensor.contiguous)
+def _usual_layout(maps: Any) -> Any:
+    return apply_to(maps, torch.is_tensor, Tensor.contiguous)
 
 
 def _outputs_in_float32(_head: nn.Module, _inputs: Any, outputs: Any) -> Any:

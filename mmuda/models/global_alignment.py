@@ -10,7 +10,7 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from mmuda.models.adapter import DomainBatch, Images, Losses, TwoBackboneAdapter
-from mmuda.models.padding import mean_inside_images
+from mmuda.models.means import mean_inside_images
 from mmuda.models.taps import find_tap, tapping
 
 

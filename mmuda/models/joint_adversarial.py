@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mmuda.models.adapter import Adapter, DomainBatch, Images, Losses
 from mmuda.models.discriminators import DomainHead, build_heads
 from mmuda.models.domain_losses import TARGET
-from mmuda.models.padding import mean_inside_images
+from mmuda.models.means import mean_inside_images, mean_or_zero
 from mmuda.models.roi_vectors import best_rois
 from mmuda.models.taps import tapping
 
@@ -118,4 +118,4 @@ def _sum(weighted: Iterable[tuple[float, Losses]]) -> Losses:
 def _mean(values: Tensor, images: Images) -> Tensor:
     if values.ndim == 3:
         values = mean_inside_images(values, images.samples)
-    return values.sum() / max(len(values), 1)
+    return mean_or_zero(values)

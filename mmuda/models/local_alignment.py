@@ -14,6 +14,7 @@ from mmuda.models.adapter import DomainBatch, Images, Losses, TwoBackboneAdapter
 from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.models.global_alignment import Features
 from mmuda.models.gradient_reversal import GradientReversal
+from mmuda.models.means import mean_or_zero
 
 
 @MODELS.register_module()
@@ -82,4 +83,4 @@ class LocalAlignment(TwoBackboneAdapter):
         scores = self.critic(
             self.reversal(self.extractor(hidden[: self.extractor.num_inputs], rois))
         )
-        return scores.sum() / max(len(scores), 1)
+        return mean_or_zero(scores)

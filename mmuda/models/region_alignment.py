@@ -16,6 +16,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from mmuda.models.adapter import Adapter, Images, Losses
 from mmuda.models.image_networks import ResidualBlock, init_gently, normed, padded_to
+from mmuda.models.means import mean_or_zero
 from mmuda.models.roi_vectors import best_rois, box_head
 from mmuda.models.translator import SIDES
 
@@ -77,17 +78,20 @@ class RegionAlignment(Adapter):
                 painted = self.decoders[side](regions.features)
             judge = self.discriminators[side]
             errors = _error(judge(regions.patches), _REAL) + weights * _error(judge(painted), _FAKE)
-            losses[f"loss_judging_{side}"] = self.regions * _mean(errors)
+            losses[f"loss_judging_{side}"] = self.regions * mean_or_zero(errors)
         return losses
 
     def estimator_losses(self, mined: Mined) -> Losses:
         source, target = (self.estimator(each.features.detach()) for each in mined[2:])
-        return {"loss_estimator": _mean(_error(source, _REAL)) + _mean(_error(target, _FAKE))}
+        return {
+            "loss_estimator": mean_or_zero(_error(source, _REAL))
+            + mean_or_zero(_error(target, _FAKE))
+        }
 
     def decoder_losses(self, mined: Mined) -> Losses:
         return {
             f"loss_painting_{side}": self.regions
-            * _mean(weights * self._unconvincing(side, regions.features.detach()))
+            * mean_or_zero(weights * self._unconvincing(side, regions.features.detach()))
             for side, regions, weights in self._weighted(mined)
         }
 
@@ -96,7 +100,9 @@ class RegionAlignment(Adapter):
             losses = self.detector.loss(*mined.images)
         as_target = self._unconvincing("target", mined.source.features)
         as_source = self._unconvincing("source", mined.target.features)
-        gap = _mean(as_target) + self.regions * _mean(self._likeness(mined.target) * as_source)
+        gap = mean_or_zero(as_target) + self.regions * mean_or_zero(
+            self._likeness(mined.target) * as_source
+        )
         return losses | {"loss_alignment": self.weight * gap}
 
     def _weighted(self, mined: Mined) -> list[tuple[str, Regions, Any]]:
@@ -155,10 +161,6 @@ def _error(logits: Tensor, labels: tuple[float, float]) -> Tensor:
     logits = logits.float().flatten(1)
     wanted = torch.empty_like(logits).uniform_(*labels)
     return binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean(1)
-
-
-def _mean(values: Tensor) -> Tensor:
-    return values.sum() / max(len(values), 1)
 
 
 def _decoder(channels: int) -> nn.Module:

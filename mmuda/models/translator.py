@@ -73,7 +73,7 @@ class Translator(BaseModel):
 
     def scaled(self, image: Tensor) -> Tensor:
         """From a pipeline's (3, H, W), from 0 to 255, to a batch of one."""
-        pixels = self.data_preprocessor.cast_data(image)[None].float() / 127.5 - 1  # type: ignore[operator]
+        pixels = self.data_preprocessor.cast_data(image)[None].float() / 127.5 - 1
         zoom = (self.longest_side or torch.inf) / max(pixels.shape[2:])
         if zoom >= 1:
             return pixels

@@ -1,6 +1,5 @@
 """One job of a benchmark, as a process of its own: job.py REQUEST WORK_DIR REUSE_DIR."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -81,6 +80,6 @@ def _note_machine(folder: Path) -> None:
 if __name__ == "__main__":
     settle_imports()
     try:
-        run_job(json.loads(sys.argv[1]), *sys.argv[2:])
+        run_job(plain(read_config(sys.argv[1])), *sys.argv[2:])
     except UserError as error:
         sys.exit(f"mmuda: {error}")

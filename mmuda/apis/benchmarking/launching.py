@@ -1,6 +1,5 @@
 """Run jobs side by side, each in its own processes and on its own share of the machine."""
 
-import json
 import os
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 import torch
 
 from mmuda.apis.benchmarking.suite import Job
+from mmuda.engine.config_io import write_config
 from mmuda.engine.console import say
 from mmuda.engine.resume_points import handling_signals, stop_now
 from mmuda.errors import UserError
@@ -72,9 +72,9 @@ def _start(job: Job, out: Path, place: Environment) -> "subprocess.Popen[bytes]"
     if (ranks := job.request["ranks"]) > 1:
         command += ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         command += [f"--nproc-per-node={ranks}"]
-    command += ["-m", "mmuda.apis.benchmarking.job", json.dumps(job.request)]
+    write_config(request := job.folder(out).with_suffix(".py"), job.request)
+    command += ["-m", "mmuda.apis.benchmarking.job", str(request)]
     command += [str(job.folder(out)), str(out / ".reuse")]
-    job.log(out).parent.mkdir(parents=True, exist_ok=True)
     job.failure_file(out).unlink(missing_ok=True)
     with job.log(out).open("wb") as log:
         return subprocess.Popen(command, env=os.environ | place, stdout=log, stderr=log)

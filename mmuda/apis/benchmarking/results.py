@@ -9,7 +9,7 @@ from mmuda.apis.benchmarking.suite import MACHINE_FILE, Job
 from mmuda.engine.config_io import short_type
 from mmuda.engine.plan import SOURCE
 from mmuda.engine.run_data import leaves
-from mmuda.engine.run_folder import RESULT_FILE, RunFolder, read_result
+from mmuda.engine.run_folder import RESULT_FILE, RunFolder, as_json, read_result
 from mmuda.errors import some_of
 
 RESULTS_FORMAT = 1
@@ -20,7 +20,8 @@ def is_finished(job: Job, out: Path) -> bool:
     """A run with other settings doesn't count. Started again, it says how they differ."""
     run = RunFolder(job.folder(out))
     asked = read_result(run.request) or {}
-    return run.summary.exists() and {key: asked.get(key) for key in job.request} == job.request
+    same = {key: asked.get(key) for key in job.request} == as_json(job.request)
+    return same and run.summary.exists()
 
 
 def gather(jobs: list[Job], out: Path) -> Record:

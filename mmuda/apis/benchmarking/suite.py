@@ -1,7 +1,6 @@
 """Read a suite file, and list its jobs."""
 
 import hashlib
-import json
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -55,7 +54,7 @@ class _Method:
 
 @dataclass
 class Job:
-    """One run. `request` has all that decides its outcome, in JSON's types."""
+    """One run. `request` has all that decides its outcome."""
 
     row: str
     pair: str
@@ -136,10 +135,10 @@ def _request(
     suite: _Suite, pair: _Pair, name: str, method: _Method, *, is_oracle: bool
 ) -> dict[str, Any]:
     config = method.config.replace("{pair}", name)
-    recipes = [read_method(config), pair.config and plain(read_config(pair.config))]
-    if pair.config and not recipes[1].get("val_dataloader"):
+    recipes = [read_method(config), plain(read_config(pair.config)) if pair.config else None]
+    if recipes[1] and not recipes[1].get("val_dataloader"):
         raise UserError(f"{pair.config} has no val data, so no score. Set its val_dataloader.")
-    request = dict(
+    return dict(
         source=pair.source,
         target=pair.target,
         val=pair.val,
@@ -154,7 +153,6 @@ def _request(
         audit_guard=method.audit_guard,
         ranks=suite.gpus_per_job,
     )
-    return json.loads(json.dumps(request))
 
 
 def _locate(pair: _Pair, root: Path, where: str) -> None:

@@ -1,5 +1,6 @@
 """A BN layer with fixed statistics is an affine map, which the convolution before it can apply."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -50,11 +51,13 @@ class FoldedNorm:
 
 
 def fold_norms(model: nn.Module) -> None:
-    for module in model.modules():
-        for conv, norm in _pairs(module):
-            plain = type(conv) in (nn.Conv2d, DSSConv) and isinstance(norm, _BatchNorm)
-            if plain and norm.affine and norm.track_running_stats:
-                FoldedNorm(conv, norm)
+    """Not where layers are shared: RTMDet's levels have one convolution, and a BN each."""
+    pairs = [pair for module in model.modules() for pair in _pairs(module)]
+    uses = Counter(layer for _, layer in model.named_modules(remove_duplicate=False))
+    for conv, norm in pairs:
+        plain = type(conv) in (nn.Conv2d, DSSConv) and isinstance(norm, _BatchNorm)
+        if plain and norm.affine and norm.track_running_stats and uses[conv] == uses[norm] == 1:
+            FoldedNorm(conv, norm)
 
 
 @contextmanager

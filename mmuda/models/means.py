@@ -13,3 +13,8 @@ def mean_inside_images(scores: Tensor, samples: Sequence[DetDataSample]) -> Tens
     rows, columns = (torch.arange(size, device=scores.device) / size for size in scores.shape[1:])
     inside = (rows < filled[:, :1])[:, :, None] & (columns < filled[:, 1:])[:, None, :]
     return (scores * inside).sum((1, 2)) / inside.sum((1, 2))
+
+
+def mean_or_zero(values: Tensor) -> Tensor:
+    """A batch may have no proposal."""
+    return values.sum() / max(len(values), 1)
