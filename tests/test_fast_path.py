@@ -170,6 +170,7 @@ def test_unusual_heads_predict_as_in_stock(name):
     without_pretrained(cfg)
     for node in walk(cfg):
         small = dict(num_classes=2, max_per_img=3, score_thr=0, stack_times=1, fc_out_channels=16)
+        small["min_bbox_size"] = -1
         node.update({key: small[key] for key in small.keys() & node.keys()})
     stock = revert_sync_batchnorm(MODELS.build(ConfigDict(cfg))).eval()
     for layer in stock.modules():

@@ -97,9 +97,8 @@ def test_ways_to_save_memory_reach_adaptation_and_change_no_result(quick_adapt, 
     ways = {
         "plain": {},
         "with_cp": {"model.backbone.with_cp": True},
-        "mmengine": dict(
-            activation_checkpointing=["backbone.layer2"], efficient_conv_bn_eval=["neck"]
-        ),
+        "checkpointed": dict(activation_checkpointing=["backbone.layer2"]),
+        "folded": dict(efficient_conv_bn_eval=["backbone"]),
     }
     for name, options in ways.items():
         options |= {"model.backbone.norm_eval": True}

@@ -52,7 +52,8 @@ def adapt(
     request: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
     request |= dict(method=method, detector=detector and str(detector), classes=classes)
     request |= dict(select=select, iters=iters, seed=seed, cfg_options=cfg_options or None)
-    cfg = compose(**dict(request, weights=weights)) | dict(work_dir=str(Path(out)), resume=resume)
+    arguments: dict[str, Any] = {**request, "weights": weights}  # It may be a URL.
+    cfg = compose(**arguments) | dict(work_dir=str(Path(out)), resume=resume)
     return StagedRunner(cfg, quiet=True, request=request).train()
 
 
