@@ -17,6 +17,7 @@ from mmuda.engine.config_io import read_config
 from mmuda.errors import UserError
 from mmuda.models import CycleGAN, Translator
 from mmuda.models.image_networks import InstanceNorm
+from mmuda.models.translator import Generator
 
 SMALL = {"stages.translation": SMALL_TRANSLATOR}
 
@@ -95,13 +96,17 @@ def test_instance_norm_and_its_gradient_equal_the_definition(images, layout, gra
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 90), (33, 47)])
-def test_an_untrained_additive_translator_returns_any_image_unchanged(shape):
-    translator, image = Translator(4, 1, additive=True), torch.randint(256, (3, *shape)).byte()
-    translator.init_weights()
-    assert torch.equal(translator(image)[0], image)
+def test_any_image_keeps_its_size(shape):
+    image = torch.randint(256, (3, *shape)).byte()
+    assert Translator(4, 1, skip=True)(image)[0].shape == image.shape
 
 
-def test_the_copies_are_a_coco_data_set_with_scaled_boxes_and_scores(quick_adapt, scenes, tmp_path):
+def test_the_copies_are_a_coco_data_set_with_scaled_boxes_and_scores(
+    quick_adapt, scenes, tmp_path, monkeypatch
+):
+    forward = Generator.forward  # Every copy is its original's negative.
+    monkeypatch.setattr(Generator, "forward", lambda self, x: 1e-6 * forward(self, x) - x)
+
     def with_a_crowd(coco):
         for box in coco["annotations"][::3]:
             box["iscrowd"] = 1
@@ -124,7 +129,7 @@ def test_the_copies_are_a_coco_data_set_with_scaled_boxes_and_scores(quick_adapt
         )
         copy = np.asarray(Image.open(run / "translation/source" / image["file_name"]), float)
         original = np.asarray(Image.open(image["original"]).resize((80, 48), Image.BILINEAR))
-        assert 0 < np.abs(copy - original).mean() < 6  # Hardly trained, so colours hardly moved.
+        assert np.abs(255 - copy - original).mean() < 4
     assert apis.inspect(run / "translation/source.json")["images"] == 20
     assert (run / "report.html").read_text().count("translated, score") == 2
     with pytest.raises(UserError, match="not a detector"):

@@ -174,12 +174,15 @@ def _add_hooks(stage: dict[str, Any]) -> None:
 
 
 def _point_into_adapter(stage: dict[str, Any]) -> None:
-    """These keys name the detector's modules, and mmengine looks for them in the stage's model."""
-    for key in ("activation_checkpointing", "efficient_conv_bn_eval"):
-        if (names := stage.get(key)) and stage.get("adapter"):
-            names = [names] if isinstance(names, str) else names
-            inside = [f"detector.{name.removeprefix('detector.')}" for name in names]
-            stage[key] = None if is_auxiliary(stage) else inside
+    """mmengine's two ways to save memory name modules of the stage's model, not the detector's."""
+    if not stage.get("adapter"):
+        return
+    # It would trace the backbone, and no tap would see inside. The fast path folds BN anyway.
+    stage.pop("efficient_conv_bn_eval", None)
+    if (names := stage.pop("activation_checkpointing", None)) and not is_auxiliary(stage):
+        names = [names] if isinstance(names, str) else names
+        inside = [f"detector.{name.removeprefix('detector.')}" for name in names]
+        stage["activation_checkpointing"] = inside
 
 
 def _like_source(source: dict[str, Any], like_source: float, **own: Any) -> dict[str, Any]:

@@ -13,23 +13,24 @@ SIDES = ("source", "target")
 _SMALLEST = 32  # Pixels that the discriminator needs.
 
 
-class Generator(nn.Sequential):
-    def __init__(self, width: int, blocks: int, additive: bool) -> None:
-        super().__init__(
-            normed(nn.Conv2d(3, width, 7, padding=3, padding_mode="reflect")),
+class Generator(nn.Module):
+    def __init__(self, width: int, blocks: int, skip: bool) -> None:
+        super().__init__()
+        self.first = normed(nn.Conv2d(3, width, 7, padding=3, padding_mode="reflect"))
+        self.middle = nn.Sequential(
             normed(nn.Conv2d(width, 2 * width, 3, 2, 1)),
             normed(nn.Conv2d(2 * width, 4 * width, 3, 2, 1)),
             *(ResidualBlock(4 * width, reflect=True) for _ in range(blocks)),
             normed(nn.ConvTranspose2d(4 * width, 2 * width, 3, 2, 1, output_padding=1)),
             normed(nn.ConvTranspose2d(2 * width, width, 3, 2, 1, output_padding=1)),
-            nn.Conv2d(width, 3, 7, padding=3, padding_mode="reflect"),
-            nn.Tanh(),
         )
-        self.additive = additive
+        self.last = nn.Conv2d(width, 3, 7, padding=3, padding_mode="reflect")
+        self.skip = skip
 
-    def forward(self, input: Tensor) -> Tensor:
-        made = super().forward(input).float()[..., : input.shape[2], : input.shape[3]]
-        return input + made if self.additive else made
+    def forward(self, pixels: Tensor) -> Tensor:
+        fine = self.first(pixels)
+        made = self.middle(fine)[..., : pixels.shape[2], : pixels.shape[3]]
+        return self.last(made + fine if self.skip else made).float().tanh()
 
 
 def _patch_discriminator(width: int) -> nn.Module:
@@ -48,28 +49,24 @@ def _patch_discriminator(width: int) -> nn.Module:
 class Translator(BaseModel):
     """`generators[side]` makes images look like that side, and `discriminators[side]` judges them.
 
-    An `additive` generator makes a change to the image instead of the image, so that a small one
-    keeps the detail. Images are shrunk to `longest_side` first.
+    With `skip`, a generator's first map also reaches its last layer, so that a small one keeps the
+    detail. Images are shrunk to `longest_side` first.
     """
 
     def __init__(
         self,
         width: int = 64,
         blocks: int = 9,
-        additive: bool = False,
+        skip: bool = False,
         longest_side: int | None = None,
     ) -> None:
         super().__init__()
         self.longest_side = longest_side
-        self.generators = nn.ModuleDict({s: Generator(width, blocks, additive) for s in SIDES})
+        self.generators = nn.ModuleDict({s: Generator(width, blocks, skip) for s in SIDES})
         self.discriminators = nn.ModuleDict({s: _patch_discriminator(width) for s in SIDES})
 
     def init_weights(self) -> None:
         init_gently(self)
-        generator: Any
-        for generator in self.generators.values():
-            if generator.additive:  # It starts by changing nothing.
-                nn.init.zeros_(generator[-2].weight)
 
     def scaled(self, image: Tensor) -> Tensor:
         """From a pipeline's (3, H, W), from 0 to 255, to a batch of one."""
@@ -83,7 +80,7 @@ class Translator(BaseModel):
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "target") -> Any:
         """One image as the side `mode` would show it, from 0 to 255, and its score as such."""
         pixels = self.scaled(inputs)
-        made = self.generators[mode](padded_to(pixels, _SMALLEST, _SMALLEST)).clamp(-1, 1)
+        made = self.generators[mode](padded_to(pixels, _SMALLEST, _SMALLEST))
         score = self.discriminators[mode](made).float().mean().item()
         made = made[0, :, : pixels.shape[2], : pixels.shape[3]]
         return ((made + 1) * 127.5).round().byte(), score

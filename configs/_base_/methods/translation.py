@@ -1,15 +1,17 @@
 # A CycleGAN, scaled down for a CPU, whose copies the joint stage can name in its `domains`.
 _base_ = "joint.py"
 
-_adam = dict(optimizer=dict(type="Adam", lr=5e-4, betas=(0.5, 0.999)))
 stages = dict(
     translation=dict(
         translator=dict(zoom=1.0),
-        model=dict(_delete_=True, type="Translator", width=16, blocks=2, additive=True),
+        model=dict(_delete_=True, type="Translator", width=16, blocks=2, skip=True),
         adapter=dict(type="CycleGAN", crop=96, cycle=10.0, identity=5.0),
         train_dataloader=dict(batch_size=1),
         train_cfg=dict(type="CycleGANLoop", max_iters=1000),
-        optim_wrapper=dict(generators=_adam, discriminators=_adam),
+        optim_wrapper=dict(
+            generators=dict(optimizer=dict(type="Adam", lr=5e-4, betas=(0.5, 0.999))),
+            discriminators=dict(optimizer=dict(type="Adam", lr=2e-4, betas=(0.5, 0.999))),
+        ),
         param_scheduler=[
             dict(
                 type="LinearLR",
@@ -23,4 +25,3 @@ stages = dict(
         auto_scale_lr=dict(base_batch_size=1),
     )
 )
-del _adam
