@@ -14,6 +14,7 @@ from mmuda.apis.demo import DETECTOR
 from mmuda.cli import main
 from mmuda.engine import staged_runner
 from mmuda.engine.config_io import write_config
+from mmuda.engine.resume_points import ResumePointHook
 from mmuda.errors import UserError
 from mmuda.models import DINOv2
 
@@ -104,6 +105,21 @@ def test_changed_labels_or_images_are_not_taken_for_the_same_source(scenes, tmp_
         stages_run.clear()
         apis.benchmark(suite, tmp_path / "out", methods=["source"], pairs=[name])
         assert stages_run == [("source", 4)] * trains
+
+
+def test_a_job_cut_in_its_source_stage_takes_the_finished_one_of_another(
+    scenes, tmp_path, stages_run, monkeypatch
+):
+    val = edited_copy(scenes.val, tmp_path / "v.json", lambda coco: coco["annotations"].pop())
+    suite = suite_of(tmp_path / "s.py", scenes, pairs=dict(a={}, b=dict(val=str(val))))
+    with monkeypatch.context() as cutting, pytest.raises(KeyboardInterrupt):
+        cutting.setattr(
+            ResumePointHook, "before_train_iter", lambda hook, *_, **__: hook.stop_soon(15, None)
+        )
+        apis.benchmark(suite, tmp_path, methods=["source"], pairs=["b"])
+    apis.benchmark(suite, tmp_path, methods=["source"])
+    assert [iters for _, iters in stages_run] == [4, 4, 0]
+    assert not changed(*(weights(tmp_path / pair / "source/seed0/detector.pth") for pair in "ab"))
 
 
 def test_a_labeller_and_its_maps_are_shared_and_their_time_counts(

@@ -19,17 +19,18 @@ from mmuda.engine.console import say
 from mmuda.engine.main_rank import on_main_rank
 from mmuda.engine.plan import LAUNCH_KEYS, SOURCE, UNTRAINED, is_auxiliary
 from mmuda.engine.run_data import leaves
-from mmuda.engine.run_folder import FINAL_FILE, RESULT_FILE, read_result
+from mmuda.engine.run_folder import FINAL_FILE, POINTER_FILE, RESULT_FILE, read_result
 from mmuda.files import write_json
 
 Result = dict[str, Any]
 
 _OF_SCORING = ("detector", "val_cfg", "val_dataloader", "val_evaluator")
 _OF_THE_RUN = (*LAUNCH_KEYS, "guard", "method", "select", "target_dataset")
+_FOR_RESUMING = ("iter_*.pth", "epoch_*.pth", POINTER_FILE)
 _OF_TRAINING = ("iters", "seconds", "training_seconds", "data_seconds")
 
 
-def run_or_reuse(stage: Settings, run: Callable[[Settings], Result]) -> Result:
+def run_or_reuse(stage: Settings, run: Callable[..., Result]) -> Result:
     """Only stages that start from no other are shared: the source's, and auxiliary ones.
 
     One that was scored on other data is scored again. A run waits for another that is at work on
@@ -56,7 +57,7 @@ def run_or_reuse(stage: Settings, run: Callable[[Settings], Result]) -> Result:
             say(f"{SOURCE}: reusing the weights in {finished[0]}")
             trained = {key: _result(finished[0])[key] for key in _OF_TRAINING}
             weights = dict(load_from=str(finished[0] / FINAL_FILE), trained_before=trained)
-            result = run(stage | UNTRAINED | weights)
+            result = run(stage | UNTRAINED | weights, cut=None)  # Its own start is of no use now.
         else:
             result = run(stage)
         return on_main_rank(lambda: _copy(folder, same, result))
@@ -68,7 +69,8 @@ def _result(folder: Path) -> Result:
 
 def _copy(origin: Path, folder: Path, result: Result) -> Result:
     """The result goes last: it says that the folder is whole."""
-    shutil.copytree(origin, folder, ignore=shutil.ignore_patterns(RESULT_FILE), dirs_exist_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)  # What a run that was cut had begun.
+    shutil.copytree(origin, folder, ignore=shutil.ignore_patterns(RESULT_FILE, *_FOR_RESUMING))
     write_json(folder / RESULT_FILE, result)
     return result
 

@@ -81,5 +81,5 @@ if __name__ == "__main__":
     settle_imports()
     try:
         run_job(plain(read_config(sys.argv[1])), *sys.argv[2:])
-    except UserError as error:
+    except (UserError, KeyboardInterrupt) as error:
         sys.exit(f"mmuda: {error}")
