@@ -17,6 +17,7 @@ from mmuda.datasets.sampling import fixed_sample, objects_in
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain
 from mmuda.engine.console import say
+from mmuda.engine.stage_state import snapshot
 from mmuda.evaluation.label_free import NOISE, rate
 from mmuda.files import write_json
 from mmuda.models.fast.folded_norm import fixed_weights
@@ -81,8 +82,8 @@ class GuardHook(Hook):
         if collapse and self.acts:
             runner.give_up(collapse)
         elif best is not best_of(self.ratings) and is_main_process():
-            snapshot = runner.snapshot(resumable=False, meta=dict(iter=done))
-            write_checkpoint(Path(runner.work_dir, BEST_FILE), snapshot)
+            kept = snapshot(runner, resumable=False, meta=dict(iter=done))
+            write_checkpoint(Path(runner.work_dir, BEST_FILE), kept)
 
     def stop(self, runner: Any, reason: str) -> None:
         if not self.collapsed:

@@ -16,6 +16,7 @@ from mmuda.engine.resume_points import ResumePointHook, handling_signals, remove
 from mmuda.engine.run_folder import FINAL_FILE, RESULT_FILE
 from mmuda.engine.stage_chain import auxiliary_kind
 from mmuda.engine.stage_runner import StageRunner
+from mmuda.engine.stage_state import snapshot
 from mmuda.evaluation import ap50_of
 from mmuda.files import write_json
 from mmuda.models import DINOv2
@@ -62,7 +63,7 @@ def run_stage(
     )
     result.update(metrics=validation.metrics, scores=list(validation.scores))
     result["data_seconds"] = round(sum(stream.waited for stream in runner.streams.values()), 2)
-    final = runner.snapshot(resumable=False)
+    final = snapshot(runner, resumable=False)
     if is_main_process():  # Now: `final` shares its tensors with the model, which may change next.
         write_checkpoint(folder / FINAL_FILE, final)
     if runner.guard:

@@ -15,29 +15,22 @@ from mmengine.dist import broadcast, master_only
 from mmengine.hooks import EMAHook
 from mmengine.model import convert_sync_batchnorm, revert_sync_batchnorm
 from mmengine.optim import OptimWrapper, OptimWrapperDict
-from mmengine.runner import BaseLoop, EpochBasedTrainLoop, IterBasedTrainLoop, Runner
-from mmengine.utils import apply_to
+from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from torch import Tensor, nn
 
 from mmuda.engine.building import build_model, build_optimizers, detector_of
-from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from mmuda.engine.checkpoints import read_checkpoint, write_checkpoint
 from mmuda.engine.config_io import PrintedConfig, plain, write_config
 from mmuda.engine.data_stream import DataStream, start_worker
 from mmuda.engine.hooks import FixedWeightsHook
 from mmuda.engine.plan import batches_per_update
 from mmuda.engine.seeds import derive_seed
+from mmuda.engine.stage_state import continue_from, snapshot
 from mmuda.engine.weights import init_weights, load_weights
 from mmuda.errors import UserError
 from mmuda.models import Adapter
 from mmuda.models.dss import fold_scales
 from mmuda.models.fast_path import speed_up, use_library_ops
-
-CHECKPOINT_FORMAT = 1
-
-
-def _of_checkpoint_hook(info: dict[str, Any]) -> dict[str, Any]:
-    """What `CheckpointHook` remembers in the message hub."""
-    return {key: info[key] for key in info if key.startswith(("keep_ckpt_ids", "best_"))}
 
 
 class StageRunner(Runner):
@@ -186,7 +179,7 @@ class StageRunner(Runner):
             load_weights(self.detector, state, self._load_from, fresh)
             self.logger.info(f"Loaded {self._load_from}")
             if self._resume:
-                self._continue_from(checkpoint)
+                continue_from(self, checkpoint)
             elif isinstance(self.model, Adapter):
                 self.model.take_over(checkpoint.get("adapter", {}))
         if isinstance(self.train_loop, IterBasedTrainLoop):
@@ -200,63 +193,6 @@ class StageRunner(Runner):
         for detector in (self.detector, self.handed_on):
             detector.load_state_dict(state)
 
-    def _continue_from(self, checkpoint: Checkpoint) -> None:
-        if "optimizer" not in checkpoint:
-            raise UserError(f"{self._load_from} has no optimizer state. Use it as load_from.")
-        if isinstance(self.model, Adapter):
-            self.model.load_state_dict(checkpoint["adapter"], strict=False)
-        meta, loop = checkpoint["meta"], self.train_loop
-        by_epoch = isinstance(loop, EpochBasedTrainLoop)
-        loop._epoch, loop._iter = meta["epoch"], meta["iter"]
-        for name, stream in self.streams.items():
-            if name in meta.get("streams", {}):
-                stream.load_state_dict(meta["streams"][name])
-            else:  # mmdet's checkpoints, and those of mmuda 0.1, don't say.
-                stream.drawn = meta["epoch"] * len(stream) if by_epoch else meta["iter"]
-            if by_epoch:  # Under another number of ranks, an epoch has another length.
-                stream.drawn = max(stream.drawn, loop._epoch * len(stream))
-                loop._iter = stream.drawn = min(stream.drawn, (loop._epoch + 1) * len(stream) - 1)
-        self.earlier_seconds = meta.get("seconds", 0.0)
-        self.checking_seconds = meta.get("checking_seconds", 0.0)
-        self.optim_wrapper.load_state_dict(checkpoint["optimizer"])
-        states = checkpoint.get("param_schedulers", [])
-        for scheduler, state in zip(self._schedulers(), states, strict=False):
-            scheduler.load_state_dict(state)
-        self.message_hub.update_info_dict(_of_checkpoint_hook(meta))
-
-    def snapshot(self, *, resumable: bool, meta: dict[str, Any] | None = None) -> Checkpoint:
-        meta = dict(
-            {"epoch": self.epoch, "iter": self.iter, **(meta or {})},
-            format=CHECKPOINT_FORMAT,
-            stage=self.cfg.stage,
-            seed=self.seed,
-            dataset_meta=self.train_dataloader.dataset.metainfo,
-            detector=self.cfg.detector,
-            streams={name: stream.state_dict() for name, stream in self.streams.items()},
-            seconds=self.seconds,
-            checking_seconds=self.checking_seconds,
-            **_of_checkpoint_hook(self.message_hub.runtime_info),
-        )
-        checkpoint = dict(meta=plain(meta), state_dict=dict(self.detector.state_dict()))
-        finite = all(tensor.sum().isfinite() for tensor in checkpoint["state_dict"].values())
-        if not (finite or self.guarded):  # A guard exports none that it hasn't rated.
-            raise UserError(
-                f"The stage '{self.cfg.stage}' diverged: its weights are not finite at iteration "
-                f"{meta['iter']}. Lower its learning rate. The log is in {self.log_dir}."
-            )
-        if isinstance(self.model, Adapter):
-            checkpoint["adapter"] = self.model.own_state()
-        if resumable:
-            checkpoint["optimizer"] = plain(self.optim_wrapper.state_dict())
-            checkpoint["param_schedulers"] = [  # OneCycleLR's state has one of its methods.
-                {key: value for key, value in each.state_dict().items() if not callable(value)}
-                for each in self._schedulers()
-            ]
-        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
-        if not resumable:
-            checkpoint.pop("ema_state_dict", None)
-        return apply_to(checkpoint, torch.is_tensor, Tensor.cpu)
-
     @master_only
     def save_checkpoint(
         self,
@@ -268,11 +204,5 @@ class StageRunner(Runner):
         **_options: Any,
     ) -> None:
         write_checkpoint(
-            Path(out_dir, filename), self.snapshot(resumable=save_optimizer, meta=meta)
+            Path(out_dir, filename), snapshot(self, resumable=save_optimizer, meta=meta)
         )
-
-    def _schedulers(self) -> list[Any]:
-        schedulers = self.param_schedulers or []
-        if isinstance(schedulers, dict):
-            return [scheduler for group in schedulers.values() for scheduler in group]
-        return schedulers
