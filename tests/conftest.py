@@ -18,11 +18,11 @@ from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.config_io import read_config
 
 
-def pytest_collection_finish():
-    gc.freeze()  # As the command line does: it halves the time of a short run.
-
-
 def pytest_runtest_setup(item):
+    # mmengine collects garbage for each data set. Sparing it all that earlier tests left, as the
+    # command line spares it the imports, halves the time of a short run.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU, and `make test-gpu`")
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from mmuda.datasets.model_labels import ModelLabelled
 from mmuda.datasets.strong_views import StrongView
-from mmuda.engine import labelling
+from mmuda.engine import auxiliary, labelling
 from mmuda.errors import UserError
 from mmuda.models import DINOv2, Labeller, SelfTraining
 from mmuda.models.distillation import distillation_losses
@@ -156,14 +156,14 @@ def test_auto_labels_only_what_the_student_draws_and_resumes_labelling(
     options = SMALL_LABELLER | {"stages.self_training.train_cfg.max_iters": 5}
     label, labelled = labelling._label, []
 
-    def failing_once(detector, image):
-        labelled.append(image["data_samples"].img_path)
+    def failing_once(detector, dataset, index):
+        labelled.append(index)
         if len(labelled) == 6:
             raise KeyboardInterrupt
-        return label(detector, image)
+        return label(detector, dataset, index)
 
     monkeypatch.setattr(labelling, "_label", failing_once)
-    monkeypatch.setattr(labelling, "_IMAGES_PER_FILE", 4)
+    monkeypatch.setattr(auxiliary, "_IMAGES_PER_FILE", 4)
     with pytest.raises(KeyboardInterrupt):
         quick_adapt(tmp_path, method="auto", iters=3, cfg_options=options)
     quick_adapt(tmp_path, method="auto", iters=3, cfg_options=options, resume=True)

@@ -28,7 +28,7 @@ def test_layers_after_the_last_tap_do_not_run(detector):
     tap = find_tap(backbone, "layer1")
     assert backbone.norm1.training and backbone.norm1.num_batches_tracked == 0
     for name in ("layer1", "layer2"):
-        getattr(backbone, name).register_forward_hook(lambda *_, name=name: ran.append(name))
+        getattr(backbone, name).register_forward_pre_hook(lambda *_, name=name: ran.append(name))
     with tapping(backbone, [tap], then_stop=True):
         backbone(torch.randn(1, 3, 64, 64))
     assert ran == ["layer1"]
