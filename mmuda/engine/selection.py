@@ -39,8 +39,8 @@ def guard_choice(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]
         name, iteration = best["stage"], best["iter"]
         path, ap50 = Path(own[name]["work_dir"], BEST_FILE), results[name]["best_target_ap50"]
         reason = (
-            f"Of {len(ratings)} checkpoints it is the latest that rated near the top on unlabelled "
-            f"target images, {best['rating']:.0f} above the unadapted detector."
+            "It is the latest checkpoint that rated near the top on unlabelled target images, "
+            f"{best['rating']:.0f} above the unadapted detector."
         )
     else:
         name = next((name for name in finished if not own[name]["guard"]), SOURCE)
