@@ -227,3 +227,13 @@ def test_the_standard_suite_runs_on_miniatures(benchmarks, stages_run):
     )
     results = apis.benchmark(benchmarks / "s.py", "out", methods=["oracle"], seeds=[0])
     assert [run["ap50"] >= 0 for run in results["runs"]] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "pairs", "rows"), [("small", 6, 14), ("auto-ablation", 2, 10), ("dss-ablation", 2, 9)]
+)
+def test_a_suite_for_the_small_domains_lists_its_jobs(tmp_path, name, pairs, rows):
+    for domain in ("dhaka", "dhaka_fog", "carla", "dawn", "pbc", "raabin"):
+        (tmp_path / domain / "train").mkdir(parents=True)
+    jobs = read_suite(f"mmuda::suites/{name}.py", tmp_path)
+    assert (len({job.pair for job in jobs}), len({job.row for job in jobs})) == (pairs, rows)
