@@ -50,14 +50,15 @@ def kill_once(config: Path, folder: Path, delay: float, *, in_a_write: bool) -> 
     return bool(run.exitcode)
 
 
-def differing(whole: Path, cut: Path) -> list[str]:
+def differences(whole: Path, cut: Path) -> list[str]:
+    """The weights, a stage's own included, in which two finished runs differ."""
     found = []
     for file in (whole / "detector.pth", *whole.glob("*/final.pth")):
         name = file.relative_to(whole)
         expected, actual = torch.load(file), torch.load(cut / name)
         for part in expected.keys() & {"state_dict", "adapter"}:
-            wanted = expected[part]
-            found += [f"{name}: {k}" for k in wanted if not torch.equal(wanted[k], actual[part][k])]
+            one, other = expected[part], actual[part]
+            found += [f"{name}: {key}" for key in one | other if not one[key].equal(other[key])]
     return found
 
 
@@ -78,7 +79,7 @@ def main() -> None:
         for turn in range(args.kills)
     )
     finish(args.config, args.out / "cut")
-    different = differing(args.out / "whole", args.out / "cut")
+    different = differences(args.out / "whole", args.out / "cut")
     print(f"{kills} kills; {len(different)} weights differ", *different[:5], sep="\n")
     sys.exit(bool(different))
 

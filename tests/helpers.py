@@ -139,15 +139,3 @@ def shrunk(path):
 
 def stage_names(run):
     return [stage["name"] for stage in summary(run)["stages"]]
-
-
-def differences(one, other):
-    """The weights, a stage's own included, in which two finished runs differ."""
-    files = ["detector.pth", *(f"{name}/final.pth" for name in stage_names(one))]
-    stored = [(file, torch.load(one / file), torch.load(other / file)) for file in files]
-    return [
-        f"{file}: {key}"
-        for file, first, second in stored
-        for part in first.keys() & {"state_dict", "adapter"}
-        for key in changed(first[part], second[part])
-    ]

@@ -88,18 +88,20 @@ def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
         apis.benchmark(suite, out, methods=["source"])
 
 
-def test_changed_labels_or_images_are_not_taken_for_the_same_source(scenes, tmp_path, stages_run):
+def test_a_source_is_reused_until_labels_or_pixels_change(scenes, tmp_path, stages_run):
     shutil.copytree(scenes.source.with_suffix(""), tmp_path / "data")
     labels = shutil.copy(scenes.source, tmp_path / "data.json")
-    pairs = {name: dict(source=str(labels)) for name in "abcd"}
+    pairs = {name: dict(source=str(labels)) for name in "abcde"}
     suite = suite_of(tmp_path / "s.py", scenes, pairs=pairs)
     coco = json.loads(labels.read_text())
     coco["annotations"][0]["bbox"][0] += 1
+    image, other = sorted((tmp_path / "data").iterdir())[:2]
     for name, change, trains in (
         ("a", lambda: None, True),
         ("b", lambda: None, False),
         ("c", lambda: labels.write_text(json.dumps(coco)), True),
-        ("d", lambda: os.utime(next((tmp_path / "data").iterdir()), (0, 0)), True),
+        ("d", lambda: os.utime(image, (0, 0)), False),
+        ("e", lambda: shutil.copy(other, image), True),
     ):
         change()
         stages_run.clear()

@@ -5,13 +5,13 @@ import pytest
 from helpers import (
     CONFIGS_OF_ALL_STAGES,
     changed,
-    differences,
     edited_copy,
     short_config,
     summary,
     weights,
 )
 
+from benchmarks.soak import differences
 from mmuda.apis import train
 from mmuda.engine.config_io import plain, read_config
 from mmuda.errors import UserError

@@ -13,7 +13,6 @@ from helpers import (
     CONFIGS_OF_ALL_STAGES,
     ROOT,
     changed,
-    differences,
     short_config,
     stage_names,
     weights,
@@ -21,6 +20,7 @@ from helpers import (
 from mmengine.dataset import DefaultSampler, InfiniteSampler
 from torch.utils.data import DataLoader
 
+from benchmarks.soak import differences
 from mmuda.apis import train
 from mmuda.engine import data_stream, resume_points
 from mmuda.engine.data_stream import DataStream

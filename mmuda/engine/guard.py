@@ -19,6 +19,7 @@ from mmuda.engine.config_io import plain
 from mmuda.engine.console import say
 from mmuda.engine.stage_state import snapshot
 from mmuda.evaluation.label_free import NOISE, rate
+from mmuda.evaluation.rows import as_rows
 from mmuda.files import write_json
 from mmuda.models.fast.folded_norm import fixed_weights
 
@@ -126,7 +127,4 @@ def _both_ways(detector: Any, image: dict[str, Any]) -> list[list[list[float]]]:
     found = detector.predict(batch["inputs"], batch["data_samples"], rescale=False)
     plain_view, mirrored = (sample.pred_instances for sample in found)
     mirrored.bboxes = bbox_flip(mirrored.bboxes, pixels.shape[1:])
-    return [
-        torch.column_stack([view.bboxes, view.scores, view.labels]).nan_to_num().tolist()
-        for view in (plain_view, mirrored)
-    ]
+    return [as_rows(view).tolist() for view in (plain_view, mirrored)]

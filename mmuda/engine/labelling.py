@@ -16,6 +16,7 @@ from mmuda.engine.auxiliary import (
 from mmuda.engine.console import say
 from mmuda.engine.export import detection_cap, detector_config, detector_sides
 from mmuda.engine.run_data import leaves, read_instead, set_class_count
+from mmuda.evaluation.rows import as_rows
 from mmuda.models.dinov2 import dinov2_architecture
 
 LABELS_FOLDER = "labels"
@@ -66,11 +67,13 @@ def write_labels(runner: Any) -> None:
 
 def _label(detector: Any, dataset: Any, index: int) -> dict[str, Any]:
     [sample] = detector.test_step(pseudo_collate([dataset[index]]))
-    found, (height, width) = sample.pred_instances, sample.ori_shape
-    rows = zip(found.bboxes.tolist(), found.scores.tolist(), found.labels.tolist(), strict=True)
+    height, width = sample.ori_shape
     return dict(
         path=sample.img_path,
         width=width,
         height=height,
-        found=[[*(round(x, 2) for x in box), round(score, 4), label] for box, score, label in rows],
+        found=[
+            [*(round(x, 2) for x in box), round(score, 4), int(label)]
+            for *box, score, label in as_rows(sample.pred_instances).tolist()
+        ],
     )

@@ -13,6 +13,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from mmuda.datasets.pixels import read_picture
 from mmuda.datasets.sampling import fixed_sample, objects_in
 from mmuda.engine.building import build_for_inference
+from mmuda.evaluation.rows import as_rows
 from mmuda.report.analysis import THRESHOLDS, Finding, feature_map, hits, suggest_threshold
 from mmuda.report.charts import line_chart
 from mmuda.report.page import data_url
@@ -84,8 +85,7 @@ def _finding(model: Any, image: dict[str, Any]) -> Finding:
     stride = pixels.shape[-1] / level.shape[-1]
     height, width = (max(int(side / stride), 1) for side in sample.img_shape[:2])  # no padding
     patches = adaptive_avg_pool2d(level[0, :, :height, :width].float(), _GRID).flatten(1).T
-    found = sample.pred_instances
-    boxes = torch.column_stack([found.bboxes, found.scores, found.labels]).float().nan_to_num()
+    boxes = as_rows(sample.pred_instances)
     return Finding(boxes[boxes[:, 4].argsort(descending=True)].cpu().numpy(), patches.cpu().numpy())
 
 

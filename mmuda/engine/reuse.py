@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -77,18 +78,16 @@ def _copy(origin: Path, folder: Path, result: Result) -> Result:
 
 def _fingerprint(settings: Settings) -> str:
     """Of the settings, and of the labels and files that they name."""
-    described = [__version__, get_world_size(), settings, _stamp(settings.get("load_from"))]
+    described = [__version__, get_world_size(), settings, _contents(settings.get("load_from"))]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
     for leaf in leaves([settings[key] for key in sorted(settings) if key.endswith("_dataloader")]):
         dataset = DATASETS.build(plain(leaf))
         for index in range(len(dataset)):
             image = dataset.get_data_info(index)
-            digest.update(repr((image, _stamp(image.get("img_path")))).encode())
+            digest.update(repr((image, _contents(image.get("img_path")))).encode())
     return digest.hexdigest()[:16]
 
 
-def _stamp(path: str | None) -> tuple[int, int] | None:
-    if not (path and os.path.isfile(path)):
-        return None
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+def _contents(path: str | None) -> int | None:
+    """Not the file's date, which a copy or a restored backup changes."""
+    return zlib.crc32(Path(path).read_bytes()) if path and os.path.isfile(path) else None
