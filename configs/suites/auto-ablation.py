@@ -8,6 +8,15 @@ _student = "stages.self_training."
 methods = dict(_delete_=True, auto=dict(audit_guard=True)) | {
     name: dict(config=method, cfg_options=options)
     for name, method, options in (
+        (
+            "auto-no-labeller",  # `mean-teacher`'s teacher takes its place.
+            "auto",
+            {
+                "stages.labeller": None,
+                _student + "model_labels": None,
+                _student + "adapter.threshold": 0.7,
+            },
+        ),
         ("auto-no-recolouring", "auto", {_student + "adapter.recolour": 0}),
         ("auto-short-student", "auto", {_student + "train_cfg.max_iters": 500}),
         ("auto-no-rounds", "auto", {"stages.labeller.train_cfg.warmup_iters": 900}),
