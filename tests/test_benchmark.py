@@ -232,7 +232,7 @@ def test_the_standard_suite_runs_on_miniatures(benchmarks, stages_run):
 
 
 @pytest.mark.parametrize(
-    ("name", "pairs", "rows"), [("small", 6, 14), ("auto-ablation", 2, 11), ("dss-ablation", 2, 9)]
+    ("name", "pairs", "rows"), [("small", 6, 14), ("auto-ablation", 3, 11), ("dss-ablation", 2, 9)]
 )
 def test_a_suite_for_the_small_domains_lists_its_jobs(tmp_path, name, pairs, rows):
     for domain in ("dhaka", "dhaka_fog", "carla", "dawn", "pbc", "raabin"):

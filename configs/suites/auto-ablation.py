@@ -3,6 +3,7 @@ _base_ = "small.py"
 
 seeds = [0]
 pairs = {name: None for name in _base_.pairs if name not in ("dhaka-fog", "carla-dawn")}
+pairs["dhaka-dawn"] = dict(methods=["mean-teacher-equal-time"])
 
 _student = "stages.self_training."
 methods = dict(_delete_=True, auto=dict(audit_guard=True)) | {
