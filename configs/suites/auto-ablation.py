@@ -1,7 +1,6 @@
 # `auto` with one change at a time, and `mean-teacher` for as long as `auto` takes.
 _base_ = "small.py"
 
-seeds = [0]
 pairs = {name: None for name in _base_.pairs if name not in ("dhaka-fog", "carla-dawn")}
 pairs["dhaka-dawn"] = dict(methods=["mean-teacher-equal-time"])
 
