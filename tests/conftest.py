@@ -18,6 +18,10 @@ from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.config_io import read_config
 
 
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
 def pytest_runtest_setup(item):
     # mmengine collects garbage for each data set. Sparing it all that earlier tests left, as the
     # command line spares it the imports, halves the time of a short run.

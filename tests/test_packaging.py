@@ -3,12 +3,9 @@ import sys
 import tarfile
 import zipfile
 
-import pytest
 from helpers import ROOT
 
 from mmuda.apis import fetch, fetching
-from mmuda.compat import versions
-from mmuda.errors import UserError
 
 
 def test_the_sdist_and_the_wheel_built_from_it_hold_the_configs_and_the_report(tmp_path):
@@ -24,11 +21,12 @@ def test_the_sdist_and_the_wheel_built_from_it_hold_the_configs_and_the_report(t
         assert own | {f"mmuda/{name}" for name in configs} <= set(wheel.namelist())
 
 
-def test_an_unsupported_version_is_named_with_the_fix(monkeypatch):
-    versions.check_stack()
-    monkeypatch.setattr(versions, "_installed", {"mmdet": "2.28.2"}.get)
-    with pytest.raises(UserError, match=r"mmdet 2.28.2 is installed.*pip install 'mmdet==3.3"):
-        versions.check_stack()
+def test_an_opencv_that_cannot_load_is_named_with_the_fix(tmp_path):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: not found', name='cv2')")
+    command = [sys.executable, "-m", "mmuda", "eval", "model", "data"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "pip install --no-deps opencv-python-headless" in done.stderr
 
 
 def test_fetch_gets_every_weight_of_the_recipe(monkeypatch):

@@ -7,11 +7,9 @@ import pytest
 import torch
 from composing import composed
 from mmengine.config import Config
-from mmengine.logging import HistoryBuffer
 
 from mmuda.apis import export
 from mmuda.apis.demo import DETECTOR
-from mmuda.compat import safe_load
 from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import PrintedConfig, plain, read_config, write_config
 from mmuda.engine.export import detector_config
@@ -110,16 +108,4 @@ def test_model_zoos_go_through_the_safe_reader(tmp_path, monkeypatch, name):
     monkeypatch.setattr(torch.hub, "download_url_to_file", download)
     with pytest.raises(UserError, match="would run code"):
         read_checkpoint(name)
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_the_reader_for_an_old_torch_runs_no_code_either(tmp_path, monkeypatch, zipped):
-    options = dict(_use_new_zipfile_serialization=zipped)
-    torch.save(dict(w=torch.ones(1), log=HistoryBuffer([1.0], [1])), tmp_path / "a.pth", **options)
-    torch.save(dict(w=MakesAFolder(tmp_path / "ran")), tmp_path / "b.pth", **options)
-    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.1.0"))
-    assert safe_load.safe_load(tmp_path / "a.pth")["w"] == 1
-    with pytest.raises(UserError, match=r"os.makedirs\) that would run code"):
-        safe_load.safe_load(tmp_path / "b.pth")
     assert not (tmp_path / "ran").exists()

@@ -97,7 +97,7 @@ def compose(
     cfg = Config(settings)
     data = {"target_dataset.data_root": target, "randomness.seed": seed, "select": select}
     if torch.cuda.is_available():  # On a CPU, workers would take cores from the model.
-        data["train_dataloader.num_workers"] = min(4, os.cpu_count() or 1)
+        data["train_dataloader.num_workers"] = min(4, os.process_cpu_count() or 1)
     override(cfg, data)
     if has_fast_bfloat16():
         use_amp(cfg)

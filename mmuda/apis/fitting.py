@@ -34,7 +34,7 @@ class SourceBoxes:
     most_per_image: int
 
     @classmethod
-    def of(cls, dataset: Any) -> "SourceBoxes":
+    def of(cls, dataset: Any) -> SourceBoxes:
         rows, most = [], 0
         for index in range(0, len(dataset), math.ceil(len(dataset) / _SAMPLED_IMAGES)):
             image = dataset.get_data_info(index)

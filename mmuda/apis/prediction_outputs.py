@@ -135,7 +135,7 @@ def _check_replaceable(path: Path) -> None:
         return
     try:
         first, _ = json.JSONDecoder().raw_decode(start[1:].lstrip())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         first = None
     keys = {"file_name", "category", "bbox", "score"}
     if not (start.startswith("[") and isinstance(first, dict) and first.keys() == keys):

@@ -60,7 +60,7 @@ class TrainedDetector:
         elif isinstance(meta.get("cfg"), str):
             self.stored = parse_literals(meta["cfg"])
         elif not self.from_mmdet_2 and (beside := path.with_suffix(".py")).is_file():
-            self.stored = parse_literals(beside.read_text(encoding="utf-8", errors="replace"))
+            self.stored = parse_literals(beside.read_text(errors="replace"))
 
     def own_config(self) -> Settings:
         """The detector as the checkpoint describes it, and its augmentation if that is stock."""

@@ -12,6 +12,10 @@ from mmuda.cli.parser import build_parser
 from mmuda.errors import UserError, is_full_disk
 
 _RESUMABLE = ("adapt", "train")
+_HEADLESS_OPENCV = """\
+Its headless build needs no system library:
+    pip uninstall -y opencv-python opencv-python-headless
+    pip install --no-deps opencv-python-headless"""
 _BAD_PATH = (
     errno.EACCES,
     errno.EPERM,
@@ -34,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return run(command, options)
     except UserError as error:
         return _fail(str(error))
+    except ImportError as error:
+        if error.name != "cv2":
+            raise
+        return _fail(f"OpenCV can't be loaded: {error}. {_HEADLESS_OPENCV}")
     except BrokenPipeError:  # as in `mmuda inspect DATA | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

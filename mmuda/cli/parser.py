@@ -3,6 +3,8 @@
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from typing import Any
 
+lazy from mmengine.config import DictAction
+
 from mmuda import __version__
 from mmuda.choices import DEFAULT_METHOD, DETECTORS, METHODS
 
@@ -202,9 +204,7 @@ class _KeyValues(Action):
     def __call__(
         self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
     ) -> None:
-        from mmengine.config import DictAction
-
         try:
             DictAction(self.option_strings, self.dest)(parser, namespace, values, option)
-        except (ValueError, AssertionError):
+        except ValueError, AssertionError:
             parser.error(f"{option} takes KEY=VALUE pairs, with brackets that match")

@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 from mmuda.errors import UserError
+lazy from mmuda.ops import mmcv_api
 
 NAME = "mmcv._ext"
 
@@ -31,12 +31,11 @@ def _op(name: str) -> Callable[..., Any]:
 
     # mmcv checks at import that every op exists, so a missing one may fail only when called.
     def call(*args: Any, **kwargs: Any) -> Any:
-        ops = import_module("mmuda.ops.mmcv_api")
-        if name not in ops.__all__:
+        if name not in mmcv_api.__all__:
             raise UserError(
                 f"This model needs mmcv's compiled op '{name}', which mmuda does not supply. "
                 "Choose a model without it, or install compiled mmcv."
             )
-        return getattr(ops, name)(*args, **kwargs)
+        return getattr(mmcv_api, name)(*args, **kwargs)
 
     return call

@@ -1,10 +1,7 @@
 """mmengine's checkpoints hold objects that `torch.load` refuses now that it runs no code."""
 
-import pickle
 import re
-import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -22,15 +19,6 @@ _LOG_HISTORY_GLOBALS = (
     "numpy.core.multiarray.scalar",
     "numpy._core.multiarray._reconstruct",
     "numpy._core.multiarray.scalar",
-)
-_TENSOR_GLOBALS = (
-    "_codecs.encode",
-    "collections.Counter",
-    "collections.OrderedDict",
-    "torch.Size",
-    "torch._utils._rebuild_parameter",
-    "torch._utils._rebuild_tensor",
-    "torch._utils._rebuild_tensor_v2",
 )
 
 
@@ -56,20 +44,9 @@ class _Inert:
         pass
 
 
-class _TensorUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" in _LOG_HISTORY_GLOBALS:
-            return _Inert
-        if f"{module}.{name}" not in _TENSOR_GLOBALS:
-            raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")
-        return super().find_class(module, name)
-
-
 def safe_load(path: Path) -> Any:
     """Read the tensors and plain values of a checkpoint without running code from it."""
     try:
-        if torch.__version__ < "2.6":
-            return _load_on_old_torch(path)
         with torch.serialization.safe_globals([(_Inert, name) for name in _LOG_HISTORY_GLOBALS]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError as error:
@@ -77,17 +54,3 @@ def safe_load(path: Path) -> Any:
     except Exception as error:  # Arbitrary bytes make an unpickler raise nearly anything.
         needs = re.search(r"GLOBAL ([\w.]+)", str(error))
         raise UnreadableCheckpoint(path, needs[1] if needs else "") from error
-
-
-def _load_on_old_torch(path: Path) -> Any:
-    """There, `weights_only` can't skip the log history, and can be made to run code."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                raise pickle.UnpicklingError("torch.load would hand this to TorchScript")
-    restricted = SimpleNamespace(
-        __name__="pickle",
-        Unpickler=_TensorUnpickler,
-        load=lambda file, **options: _TensorUnpickler(file, **options).load(),
-    )
-    return torch.load(path, map_location="cpu", pickle_module=restricted)

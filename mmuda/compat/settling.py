@@ -1,5 +1,6 @@
 """What a process of our own does once mmengine and mmdet are imported."""
 
+import atexit
 import gc
 import warnings
 
@@ -12,3 +13,6 @@ def hide_library_warnings() -> None:
 def settle_imports() -> None:
     hide_library_warnings()
     gc.freeze()  # mmengine collects garbage for each data set; spare it all that was imported.
+    # Frozen objects would outlive the interpreter's last collection, and Triton's bindings report
+    # theirs as leaks.
+    atexit.register(gc.unfreeze)

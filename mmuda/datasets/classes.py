@@ -30,7 +30,7 @@ class ClassMap:
         }
 
     @classmethod
-    def parse(cls, arguments: Iterable[str]) -> "ClassMap":
+    def parse(cls, arguments: Iterable[str]) -> ClassMap:
         """From the command line's form: `vehicle=car,bus` or `person`."""
         groups = []
         for argument in arguments:
@@ -41,7 +41,7 @@ class ClassMap:
             groups.append((name, names))
         return cls(groups)
 
-    def in_order(self, names: Sequence[str]) -> "ClassMap":
+    def in_order(self, names: Sequence[str]) -> ClassMap:
         """The same groups under a trained detector's class order."""
         if unknown := [name for name in self.names if name not in names]:
             raise UserError(

@@ -138,7 +138,7 @@ def _box(annotation: dict[str, Any], name: str) -> Box:
             corners = (x, y, x + width, y + height)
         if not math.isfinite(sum(numbers)) or isinstance(annotation.get("bbox"), str):
             raise ValueError
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except KeyError, TypeError, ValueError, OverflowError:
         raise ValueError(
             f"bbox is {annotation.get('bbox')!r:.80}. Make it [x, y, width, height], "
             "or give a polygon in 'segmentation'."

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import takewhile
 from operator import eq
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from mmuda.datasets.splits import split_of_folder
@@ -22,7 +22,6 @@ _DERIVED = re.compile(
     r"|instance(_rgb)?|semantic(_rgb)?|depth"
 )
 _IMAGE_ROLES = {name.lower() for name in IMAGE_FOLDERS}
-Item = TypeVar("Item")
 
 
 def fold(name: str) -> str:
@@ -37,7 +36,7 @@ def stem_of(path: str) -> str:
 
 
 def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(eq, first, second)))
+    return sum(takewhile(bool, map(eq, first, second, strict=False)))
 
 
 class Folder:
@@ -113,6 +112,6 @@ class ImageIndex:
         return highest({folder: shared_start(folder.parts[::-1], parts) for folder in named})
 
 
-def highest(ranks: dict[Item, Any]) -> list[Item]:
+def highest[Item](ranks: dict[Item, Any]) -> list[Item]:
     top = max(ranks.values(), default=None)
     return [item for item, rank in ranks.items() if rank == top]

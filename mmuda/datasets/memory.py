@@ -7,10 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
-Options = ParamSpec("Options")
-Result = TypeVar("Result")
 _read: ContextVar[dict[Any, Any] | None] = ContextVar("read", default=None)
 
 
@@ -28,7 +26,7 @@ def remembering_data() -> Iterator[None]:
         _read.reset(token)
 
 
-def remembered(
+def remembered[**Options, Result](
     read: Callable[Concatenate[Path, Options], Result],
 ) -> Callable[Concatenate[Path, Options], Result]:
     @wraps(read)

@@ -94,7 +94,7 @@ def stated_sides(field_of: Callable[[str], Any]) -> tuple[int, int]:
     """An image's width and height as its labels give them, or zeros."""
     try:
         width, height = (max(round(float(field_of(side))), 0) for side in ("width", "height"))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return 0, 0
     return width, height
 

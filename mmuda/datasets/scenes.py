@@ -47,7 +47,7 @@ def _scene(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[int, Corne
     picture = Image.new("RGB", (WIDTH, HEIGHT), _colour(rng.uniform(0.53, 0.62), 0.45, 0.95))
     pen = ImageDraw.Draw(picture)
     for left in rng.integers(-10, WIDTH, 7).tolist():
-        roof = (left, int(rng.integers(6, 28)), left + rng.integers(12, 30), _HORIZON)
+        roof = (left, int(rng.integers(6, 28)), left + int(rng.integers(12, 30)), _HORIZON)
         pen.rectangle(roof, _colour(rng.random(), 0.25, rng.uniform(0.4, 0.8)))
     pen.rectangle((0, _HORIZON, WIDTH, HEIGHT), _colour(rng.random(), 0.1, rng.uniform(0.35, 0.55)))
     lane = int(rng.integers(55, 85))

@@ -103,9 +103,9 @@ def yolo_folder(folder: Path, classes: Sequence[str], about: str) -> Iterator[Ad
     yield add
     settings = dict(train="images", val="images", names=dict(enumerate(classes)))
     text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
-    (folder / "data.yaml").write_text(f"# {about}\n{text}", encoding="utf-8")
+    (folder / "data.yaml").write_text(f"# {about}\n{text}")
     lines = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
-    (folder / "classes.txt").write_text(lines, encoding="utf-8")
+    (folder / "classes.txt").write_text(lines)
 
 
 def _with_folder(path: Path) -> Path:

@@ -35,7 +35,7 @@ class Settings:
         try:
             numbered = names.items() if isinstance(names, dict) else enumerate(names or ())
             listed = {int(number): class_name(name) for number, name in numbered}
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise UserError(f"{self.file}: write names as [cat, dog] or as {{0: cat}}.") from None
         return YoloClasses(self.file, listed, "kpt_shape" in self.entries) if listed else None
 

@@ -9,6 +9,9 @@ from typing import Any
 import torch
 from mmengine.runner import CheckpointLoader
 from mmengine.runner import checkpoint as stock_loaders
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+lazy from huggingface_hub import hf_hub_download
 
 from mmuda.compat.safe_load import UnreadableCheckpoint, safe_load
 from mmuda.errors import UserError
@@ -59,9 +62,6 @@ def _load_file(name: str, map_location: Any = None) -> Any:
     if not path.is_file():
         raise UserError(f"There is no checkpoint file at {path}. Check the path.")
     if path.suffix == ".safetensors":
-        from safetensors import SafetensorError
-        from safetensors.torch import load_file
-
         try:
             return load_file(path)
         except SafetensorError as error:
@@ -112,8 +112,6 @@ def _load_from_zoo(name: str, map_location: Any = None) -> Any:
 
 def _load_from_hub(name: str, map_location: Any = None) -> Any:
     """`hf://OWNER/MODEL`, or `hf://OWNER/MODEL/FILE`."""
-    from huggingface_hub import hf_hub_download
-
     parts = name.removeprefix("hf://").split("/")
     try:
         path = hf_hub_download("/".join(parts[:2]), "/".join(parts[2:]) or "model.safetensors")
@@ -124,7 +122,7 @@ def _load_from_hub(name: str, map_location: Any = None) -> Any:
 
 def _unreachable(name: str, error: Exception) -> UserError:
     return UserError(
-        f"{name} can't be downloaded: {str(error).strip().partition(chr(10))[0]}\n"
+        f"{name} can't be downloaded: {str(error).strip().partition('\n')[0]}\n"
         "Check the name and the network, or copy the file here and put its path in the config, "
         "as in --cfg-options model.backbone.init_cfg.checkpoint=FILE."
     )

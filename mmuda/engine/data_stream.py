@@ -27,7 +27,7 @@ class DataStream:
         self.drawn = 0  # By each rank.
         self.waited = 0.0  # Seconds.
         self.recent_images: list[str] = []
-        self._pass: Generator[Any, None, None] | None = None
+        self._pass: Generator[Any] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loader, name)
@@ -61,7 +61,7 @@ class DataStream:
     def load_state_dict(self, state: dict[str, int]) -> None:
         self.drawn = state["batches"] // self.ranks
 
-    def _rest_of_pass(self) -> Generator[Any, None, None]:
+    def _rest_of_pass(self) -> Generator[Any]:
         stock, asked = self.loader, time.monotonic()
         for number, batch in DataLoader(
             _Seeded(stock.dataset, self.seed),

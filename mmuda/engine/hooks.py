@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import torch
+from mmengine.device import get_device
 from mmengine.dist import broadcast
 from mmengine.hooks import EMAHook, Hook
 from mmengine.registry import HOOKS, MODELS
@@ -106,7 +107,7 @@ class QuickValHook(Hook):
 
     def before_val(self, runner: Any) -> None:
         if dtype := runner.wrappers[0].cast_dtype:
-            torch.set_autocast_gpu_dtype(dtype)  # The loop takes the default.
+            torch.set_autocast_dtype(get_device(), dtype)  # The loop takes the default.
             runner.val_loop.fp16 = runner.iter < runner.max_iters
 
 

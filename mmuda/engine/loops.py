@@ -205,7 +205,7 @@ class LabellerLoop(AdaptationLoop):
             halves = self.draw(batches)
         else:
             halves = self.draw(map(model.self_labelled, self.target_batches))
-        return self.step("joint", map(model.losses, map(add, drawn, halves)))
+        return self.step("joint", map(model.losses, map(add, drawn, halves, strict=True)))
 
     def _batch(self, source: Any) -> Any:
         return self.model.labelled(source)

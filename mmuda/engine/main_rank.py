@@ -1,17 +1,15 @@
 """Work that one rank does for all."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from mmengine.dist import broadcast_object_list, is_main_process
 
 from mmuda.compat.distributed import wait_for_all
 from mmuda.errors import UserError
 
-Outcome = TypeVar("Outcome")
 
-
-def on_main_rank(work: Callable[[], Outcome]) -> Outcome:
+def on_main_rank[Outcome](work: Callable[[], Outcome]) -> Outcome:
     """The other ranks wait, however long it takes, and share its result or its refusal."""
     wait_for_all()
     outcome: list[Any] = [None]

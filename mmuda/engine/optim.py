@@ -85,7 +85,7 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
     if kind not in ("OptimWrapper", "AmpOptimWrapper"):
         raise UserError(f"optim_wrapper.type is {kind}. Use OptimWrapper or AmpOptimWrapper.")
     fusable = cfg["optimizer"]["type"] in ("Adam", "AdamW", "SGD")
-    if fusable and not cfg["optimizer"].get("dampening") and torch.__version__ >= "2.6":
+    if fusable and not cfg["optimizer"].get("dampening"):
         cfg["optimizer"].setdefault("fused", not cfg["optimizer"].get("foreach"))
     cfg["type"] = SyncedOptimWrapper
     if kind == "AmpOptimWrapper":

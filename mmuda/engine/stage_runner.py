@@ -40,7 +40,7 @@ class StageRunner(Runner):
     """
 
     @classmethod
-    def from_cfg(cls, cfg: dict[str, Any]) -> "StageRunner":
+    def from_cfg(cls, cfg: dict[str, Any]) -> StageRunner:
         # mmengine shares loggers, message hubs and visualizers among runners of the same name.
         name = f"{cfg['stage']}_{uuid4().hex[:8]}"
         cfg = dict(plain(cfg), experiment_name=name)

@@ -68,7 +68,7 @@ class StagedRunner:
         init_default_scope(self.cfg.setdefault("default_scope", "mmdet"))
 
     @classmethod
-    def from_cfg(cls, cfg: Any) -> "StagedRunner":
+    def from_cfg(cls, cfg: Any) -> StagedRunner:
         return cls(cfg)
 
     @remembering_data()

@@ -3,10 +3,10 @@
 import json
 import math
 from functools import partial
-from operator import mul
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from mmuda.datasets.records import Box, Record
@@ -62,9 +62,9 @@ def _translate(translator: Any, into: str, folder: Path, dataset: Any, index: in
     with atomic(folder / name) as scratch:
         Image.fromarray(rgb).save(scratch, "JPEG", quality=95, subsampling=0)
     (height, width), (old_height, old_width) = pixels.shape[1:], image["inputs"].shape[1:]
-    zoom = (width / old_width, height / old_height) * 2
+    zoom = np.array((width / old_width, height / old_height) * 2)
     boxes = [
-        [box["bbox_label"], list(map(mul, map(float, box["bbox"]), zoom)), bool(box["ignore_flag"])]
+        [box["bbox_label"], (zoom * box["bbox"]).tolist(), bool(box["ignore_flag"])]
         for box in original["instances"]
     ]
     facts = dict(original=original["img_path"], score=round(score, 4))

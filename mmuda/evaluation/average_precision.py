@@ -24,7 +24,7 @@ class ImageResult:
     labels: list[int]
 
     @classmethod
-    def of(cls, sample: Mapping[str, Any]) -> "ImageResult":
+    def of(cls, sample: Mapping[str, Any]) -> ImageResult:
         found = sample["pred_instances"]
         return cls(
             sample["instances"], *(found[key].tolist() for key in ("bboxes", "scores", "labels"))

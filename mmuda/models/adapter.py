@@ -83,7 +83,7 @@ class TwoBackboneAdapter(Adapter):
         kept = {key.removeprefix(prefix): earlier[key] for key in earlier if key.startswith(prefix)}
         self.source_backbone.load_state_dict(kept or self.detector.backbone.state_dict())
 
-    def train(self, mode: bool = True) -> "TwoBackboneAdapter":
+    def train(self, mode: bool = True) -> TwoBackboneAdapter:
         """Loops call this on every iteration. It spares the backbones and the neck, so that their
         BN statistics stay fixed."""
         self.training = mode

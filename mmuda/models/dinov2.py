@@ -12,6 +12,7 @@ import torch
 from mmengine.registry import MODELS
 from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
+lazy from timm.models import VisionTransformer
 
 from mmuda.errors import UserError, some_of
 from mmuda.files import atomic
@@ -57,8 +58,6 @@ class DINOv2(nn.Module):
         weights: str | None = None,
         cache_bytes: float = 2e9,
     ) -> None:
-        from timm.models import VisionTransformer  # A second of imports, for this stage alone.
-
         super().__init__()
         self.weights = weights or default_weights(size)
         self.vit: Any = VisionTransformer(
@@ -95,7 +94,7 @@ class DINOv2(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
         if not pixels.is_cpu:
             return (self._encode(pixels),)
-        key = hashlib.sha256(repr((pixels.shape, torch.is_autocast_cpu_enabled())).encode())
+        key = hashlib.sha256(repr((pixels.shape, torch.is_autocast_enabled("cpu"))).encode())
         key.update(pixels.contiguous().numpy().data)
         if (tokens := self._cache.get(key.digest())) is None:
             tokens = self._read_or_encode(pixels, key.hexdigest())
@@ -127,7 +126,7 @@ class DINOv2(nn.Module):
         return digest.hexdigest()[:16]
 
     def _encode(self, pixels: Tensor) -> Tensor:
-        halved = pixels.is_cpu and torch.is_autocast_cpu_enabled()
+        halved = pixels.is_cpu and torch.is_autocast_enabled("cpu")
         for block in self.vit.blocks:  # In bf16 on a CPU, plain products beat the fused kernel.
             block.attn.fused_attn = not halved
         tokens = self.vit.forward_features(pixels)[:, self.vit.num_prefix_tokens :]

@@ -53,8 +53,7 @@ def has_fast_bfloat16() -> bool:
     """Whether the hardware computes in bf16. Emulated, it is slower than float32."""
     if torch.cuda.is_available():
         return torch.cuda.get_device_capability() >= (8, 0)
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # absent from torch 2.1
-    return bool(native and native())
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def half_precision() -> torch.dtype:

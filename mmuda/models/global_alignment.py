@@ -18,7 +18,7 @@ class Features(NamedTuple):
     maps: list[Tensor]  # one (N, C, H, W) per critic
     samples: list[DetDataSample]
 
-    def detach(self) -> "Features":
+    def detach(self) -> Features:
         return Features([level.detach() for level in self.maps], self.samples)
 
 

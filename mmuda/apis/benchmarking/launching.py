@@ -48,7 +48,8 @@ def run_jobs(waiting: list[Job], out: Path, at_once: int | None) -> None:
 def _places(ranks: int, at_once: int | None) -> list[Environment]:
     if at_once is not None and at_once < 1:
         raise UserError(f"--jobs {at_once} would run nothing. Give at least 1.")
-    cores = torch.get_num_threads() if "OMP_NUM_THREADS" in os.environ else _cores()
+    limited = "OMP_NUM_THREADS" in os.environ
+    cores = torch.get_num_threads() if limited else os.process_cpu_count() or 1
     if not (gpus := torch.cuda.device_count()):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         at_once = at_once or max(min(cores, int(memory // _JOB_BYTES)) // ranks, 1)
@@ -63,11 +64,7 @@ def _places(ranks: int, at_once: int | None) -> list[Environment]:
     ]
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _start(job: Job, out: Path, place: Environment) -> "subprocess.Popen[bytes]":
+def _start(job: Job, out: Path, place: Environment) -> subprocess.Popen[bytes]:
     command = [sys.executable]
     if (ranks := job.request["ranks"]) > 1:
         command += ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mmuda.apis.adaptation import read_method
 from mmuda.choices import METHODS
@@ -16,7 +16,6 @@ from mmuda.files import StrPath
 
 FAIR_BASELINE, ORACLE = "strong-source", "oracle"
 MACHINE_FILE = "machine.json"
-Entry = TypeVar("Entry")
 
 
 @dataclass
@@ -166,7 +165,7 @@ def _locate(pair: _Pair, root: Path, where: str) -> None:
             setattr(pair, key, os.path.abspath(path))
 
 
-def _named(kind: type[Entry], entries: Any, where: str) -> dict[str, Entry]:
+def _named[Entry](kind: type[Entry], entries: Any, where: str) -> dict[str, Entry]:
     if not isinstance(entries, dict):
         raise UserError(f"{where} must be a dict by name.")
     if odd := [name for name in entries if not re.fullmatch(r"\w[\w.+-]*", str(name))]:
@@ -178,7 +177,7 @@ def _named(kind: type[Entry], entries: Any, where: str) -> dict[str, Entry]:
     return {name: _entry(kind, entry, f"{where}.{name}") for name, entry in kept.items()}
 
 
-def _entry(kind: type[Entry], settings: Any, where: str) -> Entry:
+def _entry[Entry](kind: type[Entry], settings: Any, where: str) -> Entry:
     try:
         return kind(**{key: settings[key] for key in settings if not key.startswith("_")})
     except TypeError as error:

@@ -10,7 +10,7 @@ class OneDNNLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         plain = (
-            input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_cpu_enabled()
+            input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         )
         if not (plain and input.ndim == 2 and len(input) >= 64 and _AVAILABLE):
             return super().forward(input)
@@ -18,7 +18,7 @@ class OneDNNLinear(nn.Linear):
         return output if self.bias is None else output + self.bias
 
 
-_AVAILABLE = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_AVAILABLE = torch.backends.mkldnn.is_available()
 
 
 class _Product(torch.autograd.Function):

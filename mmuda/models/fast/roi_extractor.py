@@ -11,7 +11,7 @@ class GatherRoIExtractor(SingleRoIExtractor):
     """mmdet's RoIAlign extractor, with all levels pooled at once and the boxes kept in float32."""
 
     @classmethod
-    def like(cls, roi_head: nn.Module, channels: int) -> "GatherRoIExtractor":
+    def like(cls, roi_head: nn.Module, channels: int) -> GatherRoIExtractor:
         """A 7x7 extractor on the levels from which `roi_head` pools its boxes."""
         own = next(module for module in roi_head.modules() if isinstance(module, BaseRoIExtractor))
         layer = dict(type="RoIAlign", output_size=7, sampling_ratio=0)
