@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 from mmuda.errors import UserError
-lazy from mmuda.ops import mmcv_api
 
 NAME = "mmcv._ext"
+# Each lists in `__all__` the functions of `mmcv._ext` that it supplies.
+_SUPPLIERS = ("attention", "carafe", "convolution", "focal_loss", "nms", "roi_pooling")
 
 
 def supply_mmcv_ext() -> None:
@@ -30,12 +33,16 @@ def _op(name: str) -> Callable[..., Any]:
         raise AttributeError(name)
 
     # mmcv checks at import that every op exists, so a missing one may fail only when called.
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if name not in mmcv_api.__all__:
-            raise UserError(
-                f"This model needs mmcv's compiled op '{name}', which mmuda does not supply. "
-                "Choose a model without it, or install compiled mmcv."
-            )
-        return getattr(mmcv_api, name)(*args, **kwargs)
+    return lambda *args, **kwargs: _supplied(name)(*args, **kwargs)
 
-    return call
+
+@cache
+def _supplied(name: str) -> Callable[..., Any]:
+    for supplier in _SUPPLIERS:
+        module = import_module(f"mmuda.ops.{supplier}")
+        if name in module.__all__:
+            return getattr(module, name)
+    raise UserError(
+        f"This model calls mmcv's op '{name}', which mmuda does not supply, since none of mmdet's "
+        "box detectors uses it. Replace the layer that calls it, or choose another detector."
+    )

@@ -25,10 +25,13 @@ def pyramid_roi_align(
     output_size: tuple[int, int],
     sampling_ratio: int = 0,
     aligned: bool = True,
+    bin_offsets: Tensor | None = None,
 ) -> Tensor:
     """Average-pool each RoI from its own level, exactly as torchvision's `roi_align` would.
 
     maps: one (N, C, H, W) per level. rois: (R, 5) as image, x1, y1, x2, y2. levels: (R,).
+    bin_offsets: (R, 2, *output_size), for deformable pooling: how far each bin moves in x and y,
+    as a share of its RoI's width and height.
     Returns (R, C, *output_size), in at least float32: sums of gradients are too coarse in bf16.
     """
     dtype = torch.promote_types(maps[0].dtype, torch.float32)
@@ -46,8 +49,18 @@ def pyramid_roi_align(
     extent = boxes[:, 2:] - boxes[:, :2]
     if not aligned:
         extent = extent.clamp(min=1.0)
-    y = _window(boxes[:, 1], extent[:, 1], height, output_size[0], sampling_ratio)
-    x = _window(boxes[:, 0], extent[:, 0], width, output_size[1], sampling_ratio)
+    start, bins = boxes[:, :2], output_size
+    if bin_offsets is not None:  # Bins no longer share rows and columns: each is a RoI of its own.
+        grid = torch.meshgrid(*(torch.arange(n).to(rois) / n for n in bins[::-1]), indexing="xy")
+        shifts = (torch.stack(grid) + bin_offsets).flatten(2).mT * extent[:, None]
+        start = (start[:, None] + shifts).flatten(0, 1)
+        extent, height, width, image_start = (
+            values.repeat_interleave(bins[0] * bins[1], 0)
+            for values in (extent / extent.new_tensor(bins[::-1]), height, width, image_start)
+        )
+        bins = (1, 1)
+    y = _window(start[:, 1], extent[:, 1], height, bins[0], sampling_ratio)
+    x = _window(start[:, 0], extent[:, 0], width, bins[1], sampling_ratio)
     y = y._replace(pixels=image_start[:, None, None] + y.pixels * width[:, None, None])
 
     pooled = _gather(table, y, x)
