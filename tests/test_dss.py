@@ -150,6 +150,30 @@ def test_converting_and_exporting_leave_a_backbones_outputs_unchanged(config, mo
     torch.testing.assert_close(plain(pixels), backbone(pixels), atol=1e-4, rtol=1e-4)
 
 
+def test_converting_again_applies_new_options_and_keeps_the_function():
+    backbone, pixels = nn.Sequential(nn.Conv2d(3, 4, 3)), torch.randn(1, 3, 5, 5)
+    [layer] = backbone
+    convert_to_dss(backbone, mode="normalize")
+    backbone(pixels)
+    layer.weight.data *= 3  # So that the scale and the norm differ.
+    expected = backbone(pixels)
+    for options, mode, strength in [
+        (dict(mode="normalize"), "normalize", 1),
+        (dict(), "normalize", 1),
+        (dict(mode="project", strength=0.5), "project", 0.5),
+        (dict(mode="project"), "project", 0.5),
+        (dict(strength=0.25), "project", 0.25),
+        (dict(mode="normalize"), "normalize", 1),
+    ]:
+        assert convert_to_dss(backbone, **options).converted == ["0"]
+        assert (layer.mode, layer.strength) == (mode, strength)
+        assert ("dss_scale" in layer.state_dict()) == (mode == "normalize")
+        torch.testing.assert_close(backbone(pixels), expected)
+    convert_to_dss(backbone, scale=2.0)
+    unit = layer.weight / layer.weight.norm()
+    torch.testing.assert_close(backbone(pixels), nn.functional.conv2d(pixels, 2 * unit, layer.bias))
+
+
 def test_only_chosen_stages_convert_and_special_convolutions_are_reported():
     backbone = MODELS.build(dict(type="ResNet", depth=18, base_channels=8))
     backbone.layer4[0].conv2 = build_conv_layer(dict(type="ConvWS"), 64, 64, 3)

@@ -24,6 +24,9 @@ class DSSConv(nn.Conv2d):
     initialised, which keeps a pretrained network's function; the paper's literal form is 1.
     """
 
+    mode: str
+    fixed_scale: float | None
+
     def __init__(
         self,
         *args: Any,
@@ -42,8 +45,12 @@ class DSSConv(nn.Conv2d):
             raise UserError(f"DSS has no mode '{mode}'. Use 'project' or 'normalize'.")
         if (mode == "project" and scale is not None) or (mode == "normalize" and strength != 1):
             raise UserError("DSS takes `strength` in project mode, and `scale` in normalize mode.")
+        if SCALE in self._buffers and (mode, scale) != (self.mode, self.fixed_scale):
+            with torch.no_grad():  # The weight takes over the old scale.
+                self.weight.mul_(_gain(self.get_buffer(SCALE), _norm(self.weight)))
+            delattr(self, SCALE)
         self.mode, self.strength, self.fixed_scale = mode, strength, scale
-        if mode == "normalize":
+        if mode == "normalize" and SCALE not in self._buffers:
             # Negative until first use, since initialisers write the weight after construction.
             self.register_buffer(SCALE, self.weight.new_full((), scale or -1.0))
 
@@ -111,7 +118,8 @@ def convert_to_dss(
 ) -> Conversion:
     """Make the convolutions in the sub-modules that `stages` names `DSSConv`s, in place.
 
-    Convolutions with a forward pass of their own, such as deformable ones, are skipped.
+    Convolutions with a forward pass of their own, such as deformable ones, are skipped. One that
+    is a `DSSConv` already takes the `options`, and keeps the others unless its mode changes.
     """
     modules = dict(backbone.named_modules())
     chosen: dict[str, Any] = {}
@@ -131,6 +139,10 @@ def convert_to_dss(
         if type(module) in _PLAIN:
             module.__class__ = DSSConv
             module.configure(**options)
+        elif isinstance(module, DSSConv):
+            own = dict(mode=module.mode, strength=module.strength, scale=module.fixed_scale)
+            same_mode = options.get("mode", module.mode) == module.mode
+            module.configure(**(own | options if same_mode else options))
         (result.converted if isinstance(module, DSSConv) else result.skipped).append(name)
     return result
 
