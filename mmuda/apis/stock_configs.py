@@ -8,6 +8,7 @@ from mmuda.choices import DETECTORS
 from mmuda.engine.config_io import Settings, plain, read_config, short_type, walk
 from mmuda.engine.export import inference_pipeline
 from mmuda.engine.stored_configs import registered_name, registered_names
+from mmuda.engine.weights import names_checkpoint
 from mmuda.errors import UserError
 
 # The bounds of a converted schedule are the lengths of the two presets.
@@ -15,12 +16,15 @@ PRESET_ITERS, _MOST_ITERS = 800, 4000
 _BATCH = 4
 _KEPT = (
     "activation_checkpointing",
+    "compile",
     "custom_imports",
     "default_scope",
     "dss",
     "efficient_conv_bn_eval",
+    "fast_path",
     "fresh_weights",
     "load_from",
+    "sync_bn",
     "visualizer",
 )
 # They act between epochs or on val, or average over more steps than the run has.
@@ -35,6 +39,12 @@ _LONG_RUN_HOOKS = (
 )
 _MASK_BRANCH = ("mask_head", "mask_roi_extractor", "mask_iou_head", "point_head")
 _MORE_THAN_BOXES = {"language_model", "loss_mask", "mask_head", "panoptic_head", "semantic_head"}
+# Detectors that distil a teacher trained on COCO, and their students' detector and head.
+_STUDENTS = {
+    "KnowledgeDistillationSingleStageDetector": ("GFL", "GFLHead"),
+    "LAD": ("PAA", "PAAHead"),
+}
+_MASK_AUGMENTATIONS = ("CopyPaste", "InstaBoost")
 _CLASS_WEIGHTS = (
     "*cls*",
     "*.fc_reg.*",
@@ -63,7 +73,8 @@ def as_preset(cfg: Settings, origin: object, notes: list[str]) -> Settings:
         settings = plain(read_config(DETECTORS["r50"]))
     test_pipeline = inference_pipeline({"test_pipeline": settings["test_pipeline"]} | cfg)
     use_test_pipeline(settings, test_pipeline)
-    settings |= {key: cfg[key] for key in _KEPT if cfg.get(key)} | {"model": model}
+    # Only None means unset: `dss = dict()` and `fast_path = False` are choices.
+    settings |= {key: cfg[key] for key in _KEPT if cfg.get(key) is not None} | {"model": model}
     if settings.get("load_from"):  # Its heads were trained for other classes.
         settings.setdefault("fresh_weights", list(_CLASS_WEIGHTS))
     hooks = cfg.get("custom_hooks") or ()
@@ -109,8 +120,7 @@ def shorten_schedule(settings: Settings, cfg: Settings, images: int) -> str:
     note = (
         f"schedule: a warm-up and a cosine, over {iters} iterations unless --iters says otherwise"
     )
-    pretrained = any(node.get("type") == "Pretrained" for node in walk(settings["model"]))
-    if pretrained or settings.get("load_from"):
+    if names_checkpoint(settings["model"]) or settings.get("load_from"):
         return note
     return f"{note}. The config names no pretrained weights, so it may need many more"
 
@@ -130,6 +140,9 @@ def _box_detector(cfg: Settings, origin: object, notes: list[str]) -> Settings:
             f"{origin} has no model with a backbone. Give the config of one mmdet detector, "
             "such as mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py."
         )
+    if short_type(model) in _STUDENTS:
+        model = _student_of(model)
+        notes.append(f"teacher: left out, so the student is trained as a plain {model['type']}")
     roi_head = model.get("roi_head") or {}
     if roi_head.get("mask_head") and roi_head["type"] in ("StandardRoIHead", "CascadeRoIHead"):
         model["roi_head"] = {key: roi_head[key] for key in roi_head if key not in _MASK_BRANCH}
@@ -144,7 +157,21 @@ def _box_detector(cfg: Settings, origin: object, notes: list[str]) -> Settings:
         )
     for node in walk(model.get("data_preprocessor")):
         node.update({key: False for key in ("pad_mask", "pad_seg") if key in node})
+    for node in walk(model):
+        if node.get("type") == "MMSyncBN":  # Stock mmdet builds it only in a distributed run.
+            node["type"] = "SyncBN"
+        if "initial_epoch" in node:  # TOOD would wait for an epoch that never comes.
+            node["initial_epoch"] = 0
     return model
+
+
+def _student_of(model: Settings) -> Settings:
+    """An export must stand alone, and the teacher's weights are for other classes."""
+    detector, head = _STUDENTS[short_type(model)]
+    student = {key: value for key, value in model.items() if "teacher" not in key}
+    student["bbox_head"].pop("loss_ld", None)
+    student["bbox_head"]["type"] = head
+    return student | dict(type=detector)
 
 
 def _take_train_pipeline(settings: Settings, stock: Settings) -> None:
@@ -157,7 +184,9 @@ def _take_train_pipeline(settings: Settings, stock: Settings) -> None:
             settings["train_dataloader"]["dataset"] = dict(wrapper, dataset=dataset)
     for node in walk(settings["train_dataloader"]["dataset"]):
         if "pipeline" in node:
-            node["pipeline"] = [s for s in node["pipeline"] if short_type(s) != "CopyPaste"]
+            node["pipeline"] = [
+                s for s in node["pipeline"] if short_type(s) not in _MASK_AUGMENTATIONS
+            ]
         node.update({key: False for key in ("with_mask", "with_seg", "by_mask") if key in node})
     settings["train_pipeline"] = plain(settings["train_dataloader"]["dataset"]["pipeline"])
 

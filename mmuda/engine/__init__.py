@@ -3,8 +3,13 @@
 import mmuda.datasets.benchmarks
 import mmuda.datasets.model_labels
 import mmuda.datasets.translated  # noqa: F401
+from mmuda.compat.centernet_head import let_centernet_predict_without_border
 from mmuda.compat.config_paths import resolve_package_prefixes
+from mmuda.compat.crowddet import let_crowddet_take_other_data
+from mmuda.compat.masked_convolution import let_masked_convolutions_take_batches
+from mmuda.compat.paa_head import fit_paa_mixtures_in_float64
 from mmuda.compat.ssd_head import let_ssd_predict
+from mmuda.compat.sync_batch_norm import use_torch_sync_batch_norm
 from mmuda.engine.checkpoints import register_checkpoint_schemes
 from mmuda.engine.gradient_histograms import GradientHistogramHook
 from mmuda.engine.hooks import DetectorEMAHook, FreezeHook, ReversalRampHook, StrongViewHook
@@ -37,4 +42,9 @@ __all__ = [
 
 resolve_package_prefixes()
 register_checkpoint_schemes()
+fit_paa_mixtures_in_float64()
+let_centernet_predict_without_border()
+let_masked_convolutions_take_batches()
 let_ssd_predict()
+let_crowddet_take_other_data()
+use_torch_sync_batch_norm()

@@ -47,8 +47,13 @@ def without_pretrained(model_cfg: dict[str, Any]) -> None:
     """Make a model's config download nothing, for when its weights come from a checkpoint."""
     for node in walk(model_cfg):
         node.pop("pretrained", None)
-        if _pretrained_entries(node.get("init_cfg")):
+        if names_checkpoint(node.get("init_cfg")):
             del node["init_cfg"]
+
+
+def names_checkpoint(cfg: Any) -> bool:
+    """Some backbones, such as PVT, load an `init_cfg`'s checkpoint though it has no type."""
+    return any(node.get("checkpoint") for node in walk(cfg))
 
 
 def _pretrained_entries(init_cfg: Any) -> list[dict[str, Any]]:

@@ -1,0 +1,16 @@
+"""Guided Anchoring predicts on one image at a time, as mmcv's masked convolution takes no more.
+
+The mask only saves time: the head later drops, for each image, the positions outside its own mask.
+"""
+
+from mmcv.ops import MaskedConv2d
+from torch import Tensor
+
+_stock_forward = MaskedConv2d.forward
+
+
+def let_masked_convolutions_take_batches() -> None:
+    def forward(layer: MaskedConv2d, input: Tensor, mask: Tensor | None = None) -> Tensor:
+        return _stock_forward(layer, input, mask if len(input) == 1 else None)
+
+    MaskedConv2d.forward = forward
