@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed LABELS.json --out DIR [--stock PYTHON] [--tasks …] [--sizes WxH …]
 LABELS.json is a COCO file with its images in LABELS/. The baseline is stock mmdet under PYTHON or,
-without --stock, mmuda with `fast_path=False`; only the latter can run the adaptation tasks.
+without --stock, mmuda with `fast_path=False`; only the latter can run VGG16 and adaptation.
 """
 
 import json
@@ -25,7 +25,6 @@ import torch
 from benchmarks.speed_configs import DETECTORS, STAGES, training_config
 from mmuda.apis import export
 
-ROOT = Path(__file__).parent.parent
 WARMUP_STEPS = 3
 MMUDA = [sys.executable, "-m", "mmuda"]
 STOCK_PREDICT = """
@@ -47,8 +46,7 @@ def run(command: Sequence[object], log: Path) -> tuple[float, float]:
     """The process's seconds and its peak resident gigabytes."""
     began = time.monotonic()
     with log.open("w") as file:
-        variables = os.environ | {"PYTHONPATH": str(ROOT)}  # Stock mmdet has no VGG16 of its own.
-        process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, env=variables)
+        process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"A run failed. See {log}")
@@ -133,6 +131,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.stock and STAGES.keys() & set(args.tasks):
         parser.error("stock mmdet has no adaptation stages: leave out --stock")
+    if args.stock and "vgg16" in args.detectors:
+        parser.error("stock mmdet has no VGG16: leave out --stock")
     if "predict" in args.tasks and not args.stock:
         parser.error("predict is compared with stock mmdet: give --stock")
     args.out.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The flat configs of benchmarks/speed.py, which stock mmdet can run too."""
+"""The flat configs of benchmarks/speed.py, which stock mmdet can run too, except VGG16's."""
 
 import json
 from pathlib import Path
@@ -63,8 +63,6 @@ def training_config(
         randomness=dict(seed=0),
     )
     cfg["default_hooks"]["logger"]["log_metric_by_epoch"] = False
-    if detector == "vgg16":
-        cfg["custom_imports"] = dict(imports=["mmuda.models.vgg"])
     if task in STAGES:
         stage = plain(read_config(METHODS[STAGES[task]]).stages[task]) | dict(param_scheduler=None)
         stage["train_cfg"]["max_iters"] = steps
