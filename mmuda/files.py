@@ -1,6 +1,8 @@
+import errno
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +13,17 @@ StrPath = str | Path
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Give a scratch path that replaces `path` once it is whole, so a kill leaves no torn file."""
+    """Give a scratch path that replaces `path` once it is whole and on the disk.
+
+    Neither a kill nor a power cut then leaves a partly written file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(_scratch_name(path))
     try:
         yield scratch
+        flush_to_disk(scratch)
         scratch.replace(path)
+        flush_to_disk(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -28,12 +35,34 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     (scratch := path / _scratch_name(path)).mkdir(parents=True)
     try:
         yield scratch
+        flush_to_disk(*scratch.rglob("*"))
         for entry in scratch.iterdir():
             entry.rename(path / entry.name)
+        flush_to_disk(path)
     finally:
         shutil.rmtree(scratch)
         if new and not any(path.iterdir()):
             path.rmdir()
+
+
+def flush_to_disk(*paths: Path) -> None:
+    """Wait until these files' contents, and these folders' entries, are on the disk."""
+    for path in paths:
+        if path.is_dir() and os.name == "nt":  # Windows can't open a folder.
+            continue
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Some network file systems can't sync a folder.
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def checksum(path: StrPath | None) -> int | None:
+    """Of a file's contents, since a copy or a restored backup changes its date. None if absent."""
+    return zlib.crc32(Path(path).read_bytes()) if path and os.path.isfile(path) else None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -97,8 +97,8 @@ def benchmarks(tmp_path, monkeypatch):
 
 @pytest.fixture
 def jobs_in_this_process(monkeypatch):
-    def run_jobs(jobs, out, _at_once):
+    def run_jobs(jobs, out, *_places):
         for job in jobs:
-            run_job(job.request, str(job.folder(out)), str(out / ".reuse"))
+            run_job(job.request, str(job.folder(out)), str(out / ".reuse"), "cpu")
 
     monkeypatch.setattr("mmuda.apis.benchmarking.run_jobs", run_jobs)

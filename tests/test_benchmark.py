@@ -186,9 +186,12 @@ def test_a_job_on_two_ranks_shares_its_source_too(scenes, tmp_path):
 def test_jobs_get_their_own_gpus(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 5)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2,4,6,7")
-    assert [place["CUDA_VISIBLE_DEVICES"] for place in launching._places(2, None)] == ["1,2", "4,6"]
+    monkeypatch.setattr(launching, "on_gpu", lambda: True)
+    for ranks, gpu, expected in ((2, None, ["1,2", "4,6"]), (1, 2, ["4"])):
+        places = launching._places(ranks, None, gpu)
+        assert [place["CUDA_VISIBLE_DEVICES"] for place in places] == expected
     with pytest.raises(UserError, match="gpus_per_job is 8"):
-        launching._places(8, None)
+        launching._places(8, None, None)
 
 
 @pytest.mark.parametrize(

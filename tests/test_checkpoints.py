@@ -1,22 +1,25 @@
 import functools
 import http.server
 import os
+import re
 import threading
 from copy import deepcopy
 
 import pytest
 import torch
 import torchvision
-from helpers import changed, short_config, weights
+from helpers import ROOT, changed, short_config, weights
 from mmengine.logging import HistoryBuffer
 from mmengine.registry import MODELS
 
 from mmuda.apis import train
+from mmuda.engine import checkpoints
 from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import read_config
 from mmuda.engine.weights import init_weights
 from mmuda.errors import UserError
 from mmuda.models import convert_to_dss
+from mmuda.models.dinov2 import default_weights
 
 
 def tiny_detector(checkpoint=None):
@@ -122,3 +125,20 @@ def test_every_checkpoint_of_a_run_passes_a_bare_safe_load(trained):
     stored = [torch.load(path, weights_only=True) for path in trained.rglob("*.pth")]
     assert sum("optimizer" in checkpoint for checkpoint in stored) >= 3
     assert all("backbone.conv1.weight" in checkpoint["state_dict"] for checkpoint in stored)
+
+
+def test_the_hub_models_that_mmuda_names_are_downloaded_at_pinned_revisions(monkeypatch):
+    asked = {}
+    monkeypatch.setattr(checkpoints, "_load_file", lambda _: {})
+    monkeypatch.setattr(
+        checkpoints, "hf_hub_download", lambda model, _, revision: asked.update({model: revision})
+    )
+    texts = "".join(path.read_text() for path in ROOT.glob("configs/**/*.py"))
+    names = {
+        *re.findall(r"hf://[\w./-]+", texts),
+        *map(default_weights, ("small", "base", "large")),
+    }
+    for name in (*names, "hf://someone/model@v2/weights.pth"):
+        read_checkpoint(name)
+    assert asked.pop("someone/model") == "v2"
+    assert len(asked) >= 7 and all(re.fullmatch("[0-9a-f]{40}", each) for each in asked.values())

@@ -7,7 +7,9 @@ import pytest
 from helpers import changed, summary, weights
 from PIL import Image
 
+from mmuda import apis
 from mmuda.apis import run_demo
+from mmuda.apis.demo import DETECTOR
 from mmuda.cli import main
 
 
@@ -144,6 +146,20 @@ tta_pipeline = [
     arguments = (tmp_path / "tta.py", trained / "detector.pth", "--work-dir", tmp_path, "--tta")
     assert mmuda("test", *arguments) == 0
     assert f"ap50: {summary(trained)['stages'][-1]['target_ap50']:.4f}" in capsys.readouterr().out
+
+
+def test_tta_has_mmdets_default_of_one_flip(trained, tmp_path):
+    arguments = dict(config=trained / "config.py", checkpoint=trained / "detector.pth")
+    merged = apis.test(**arguments, work_dir=tmp_path, tta=True)["coco/ap50"]
+    plain = summary(trained)["stages"][-1]["target_ap50"]
+    assert merged != plain and merged == pytest.approx(plain, abs=15)
+
+
+def test_a_command_prints_nothing_after_its_last_line(scenes, tmp_path):
+    command = [sys.executable, "-m", "mmuda", "adapt", "--method", "source", "--iters", "1"]
+    command += ["--source", scenes.val, "--target", scenes.target, "--out", tmp_path]
+    output = subprocess.check_output([*command, "--detector", DETECTOR], stderr=subprocess.STDOUT)
+    assert output.decode().endswith(f"The report is {tmp_path / 'report.html'}\n")
 
 
 def test_help_imports_no_torch():

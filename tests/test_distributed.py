@@ -66,9 +66,15 @@ def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(write,
         "param_scheduler": None,
         "stages.source.added_hooks": [dict(type="StrongViewHook")],
     }
+    val = plain(read_config(DETECTOR).val_dataloader)
+    val["dataset"]["data_root"] = str(scenes.val)
+    options["stages.source.val_dataloader"] = val
     config, port = probed(write, tmp_path / "c.py", scenes, options), free_port()
-    command = [ROOT / "tools/dist_train.sh", config, 1, "--work-dir", "my run"]
-    nodes = [start(command, tmp_path, PORT=port, NNODES="2", NODE_RANK=rank) for rank in "01"]
+    command = [ROOT / "tools/dist_train.sh", config, 1, "--work-dir", tmp_path / "my run"]
+    nodes = []
+    for rank in "01":  # Nodes share the work folder, but not their working directory.
+        (tmp_path / rank).mkdir()
+        nodes.append(start(command, tmp_path / rank, PORT=port, NNODES="2", NODE_RANK=rank))
 
     cfg = plain(read_config(tmp_path / "stages.py"))
     cfg["train_cfg"]["max_iters"] *= 2
@@ -80,6 +86,7 @@ def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(write,
 
     logs = [output_of(node) for node in nodes]
     assert "Global batch: 2 images of each domain (1 a batch x 2 ranks x 1 accumulated)" in logs[0]
+    assert "target AP50 after source" in logs[0]
     probes = assert_ranks_agree(tmp_path / "my run")
     steps = [pair for one, two in probes for pair in zip(one["boxes"], two["boxes"], strict=True)]
     assert any(min(boxes) == 0 < max(boxes) for boxes in steps)

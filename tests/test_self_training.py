@@ -62,6 +62,27 @@ def test_the_student_gets_what_the_teacher_finds_in_the_weak_view(detector, raw_
     assert lesson.pixels[2].std((1, 2)).max() < 1e-5 < lesson.pixels[0].std((1, 2)).min()
 
 
+def test_a_calibrated_threshold_keeps_the_same_boxes_on_any_scale_of_scores(detector, raw_batches):
+    def pseudo_labels(power):
+        model = student(deepcopy(detector), threshold="calibrated", boxes_per_object=1.0)
+        predict = model.teacher.predict
+
+        def rescaled(*args, **options):
+            results = predict(*args, **options)
+            for result in results:
+                result.pred_instances.scores **= power
+            return results
+
+        model.teacher.predict = rescaled
+        model.calibrate(iter([deepcopy(raw_batches[0])]))
+        lesson = model.prepare(deepcopy(raw_batches[1]), unlabelled(deepcopy(raw_batches[0])))
+        return torch.cat([sample.gt_instances.bboxes for sample in lesson.samples[2:]])
+
+    objects = sum(len(sample.gt_instances) for sample in raw_batches[0]["data_samples"])
+    assert len(pseudo_labels(1)) == objects
+    assert torch.equal(pseudo_labels(0.2), pseudo_labels(5))
+
+
 def test_a_teachers_box_is_added_only_where_the_labeller_has_none():
     given = InstanceData(bboxes=torch.tensor([[0.0, 0, 10, 10]]), labels=torch.tensor([0]))
     boxes = torch.tensor([[1.0, 0, 10, 10], [20, 20, 30, 30], [5, 5, 5, 9]])

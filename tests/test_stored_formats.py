@@ -1,4 +1,7 @@
-"""fixtures/format_1 is a run of mmuda 0.1.0 with its data. Every release must open it as it is."""
+"""Every release must open the runs in fixtures/format_1 as they are.
+
+`run` is from mmuda 0.1.0, and the two runs of `auto` are from 0.3.0. They share their data.
+"""
 
 import json
 import shutil
@@ -15,8 +18,10 @@ def run(tmp_path, monkeypatch):
     return tmp_path / "copy/run"
 
 
-def test_its_detector_predicts_what_it_did(run):
-    stored, found = json.loads((run.parent / "predictions.json").read_text()), predict(run, "foggy")
+@pytest.mark.parametrize(("name", "beside"), [("run", "."), ("auto_finished", "auto_finished")])
+def test_its_detector_predicts_what_it_did(run, name, beside):
+    stored = json.loads((run.parent / beside / "predictions.json").read_text())
+    found = predict(name, "foggy")
     assert len(found) == len(stored) > 0
     for now, then in zip(found, stored, strict=True):
         assert (now["file_name"], now["category"]) == (then["file_name"], then["category"])
@@ -44,3 +49,21 @@ def test_cut_short_it_resumes_from_its_checkpoint(run):
     assert "iter_3.pth\n" in next(run.glob("global_align/*/*.log")).read_text()
     assert changed(weights(run / "global_align/iter_3.pth"), weights(run / "detector.pth"))
     assert predict(run, "foggy")
+
+
+def test_an_interrupted_auto_run_resumes_where_it_was(run):
+    cut = run.with_name("auto_interrupted")
+    saved = weights(cut / "self_training/resume_14.pth")
+    result = train(cut / "config.py", work_dir=cut, resume=True)
+    assert [stage["iters"] for stage in result["stages"]] == [60, 4, 24]
+    [log] = cut.glob("*/*/*.log")  # No other stage ran again.
+    assert "resume_14.pth\n" in log.read_text()
+    assert [entry["iter"] for entry in result["guard"]["ratings"]] == [12, 24]
+    assert changed(saved, weights(cut / "self_training/final.pth"))
+    assert predict(cut, "foggy")
+
+
+def test_a_finished_auto_run_keeps_its_summary(run):
+    finished = run.with_name("auto_finished")
+    stored = summary(finished)
+    assert train(finished / "config.py", work_dir=finished, resume=True) == stored

@@ -59,6 +59,22 @@ def test_stages_hand_on_both_backbones(trained):
     assert not changed(weights(phase_2), weights(trained / "detector.pth"))
 
 
+def test_both_phases_leave_frozen_what_the_config_froze(detector):
+    detector.backbone.frozen_stages = 1
+    detector.rpn_head.rpn_reg.requires_grad_(False)
+    phase_1 = GlobalAlignment(deepcopy(detector), dict(type="PatchCritic"), taps=[8]).train()
+    phase_2 = LocalAlignment(deepcopy(detector), dict(type="RoICritic")).train()
+
+    def trained(module):
+        return {name.split(".")[0] for name, w in module.named_parameters() if w.requires_grad}
+
+    assert trained(phase_1.detector.backbone) == {"layer2", "layer3", "layer4"}
+    assert trained(phase_2.detector.rpn_head) == {"rpn_conv", "rpn_cls"}
+    detector.backbone.frozen_stages = 2
+    with pytest.raises(UserError, match="nothing to train"):
+        GlobalAlignment(detector, dict(type="PatchCritic"), taps=[8])
+
+
 def test_phase_1_steps_move_the_estimate_in_opposite_directions(detector, raw_batches):
     model = GlobalAlignment(detector, dict(type="PatchCritic"), taps=[8, 32])
     batch = model.eval().prepare(*raw_batches)
@@ -130,3 +146,13 @@ def test_phase_2_refuses_a_detector_without_an_rpn():
     retinanet = read_config("mmdet::retinanet/retinanet_r18_fpn_1x_coco.py").model
     with pytest.raises(UserError, match=r"RetinaNet.*local_align=None"):
         LocalAlignment(MODELS.build(retinanet), dict(type="RoICritic"))
+
+
+def test_compile_reaches_an_adaptation_stage_and_keeps_its_taps(quick_adapt, trained, tmp_path):
+    graphs = []
+    torch._dynamo.register_backend(lambda graph, _: graphs.append(graph) or graph, name="counting")
+    for name, options in (("eager", None), ("compiled", dict(backend="counting"))):
+        options = {"compile": options, "stages.local_align": None}
+        quick_adapt(tmp_path / name, weights=trained, iters=4, cfg_options=options)
+    assert graphs
+    assert not changed(*(weights(tmp_path / run / "detector.pth") for run in ("eager", "compiled")))

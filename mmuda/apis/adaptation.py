@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.config import Config
 
-from mmuda.apis.detector_choice import IMAGE_SIZE, DetectorChoice
+from mmuda.apis.detector_choice import FLIPS, IMAGE_SIZE, DetectorChoice
 from mmuda.apis.runs import Options, apply_options, use_amp
 from mmuda.apis.stock_configs import PRESET_ITERS
 from mmuda.choices import DEFAULT_METHOD, METHODS
-from mmuda.datasets.images import read_image_folder
+from mmuda.datasets.combining import DataRoots
 from mmuda.datasets.memory import remembering_data
+from mmuda.datasets.mmdet_datasets import ImageFolder
+from mmuda.device import on_gpu, use_device
 from mmuda.engine import StagedRunner
 from mmuda.engine.config_io import CONFIG_SUFFIXES, override, plain, read_config
 from mmuda.engine.console import say
@@ -23,33 +24,38 @@ from mmuda.errors import UserError, some_of
 from mmuda.files import StrPath
 from mmuda.models.fast_path import has_fast_bfloat16
 
+Paths = StrPath | Sequence[StrPath]
+
 
 @remembering_data()
 def adapt(
-    source: StrPath,
-    target: StrPath,
+    source: Paths,
+    target: Paths,
     out: StrPath,
     *,
     method: str = DEFAULT_METHOD,
     detector: StrPath | None = None,
     weights: StrPath | None = None,
-    val: StrPath | None = None,
+    val: Paths | None = None,
     classes: Sequence[str] | None = None,
     select: str = "guard",
     iters: int | None = None,
     seed: int = 0,
     resume: bool = False,
+    device: str | None = None,
     cfg_options: Options = None,
 ) -> dict[str, Any]:
     """Train on the labelled `source`, adapt to the images in `target`, and export into `out`.
 
-    `method` and `detector` are names or configs. `weights`, a trained checkpoint, replaces the
-    source stage. `val` is only reported on. Returns the content of summary.json.
+    `source`, `target` and `val` may each be several paths. `method` and `detector` are names or
+    configs. `weights`, a trained checkpoint, replaces the source stage. `val` is only reported on.
+    Returns the content of summary.json.
     """
     if select not in ("guard", "last"):
         raise UserError(f"There is no --select '{select}'. Choose guard or last.")
+    use_device(device)
     paths = dict(source=source, target=target, weights=weights, val=val)
-    request: dict[str, Any] = {name: path and os.path.abspath(path) for name, path in paths.items()}
+    request: dict[str, Any] = {name: path and _absolute(path) for name, path in paths.items()}
     request |= dict(method=method, detector=detector and str(detector), classes=classes)
     request |= dict(select=select, iters=iters, seed=seed, cfg_options=cfg_options or None)
     arguments: dict[str, Any] = {**request, "weights": weights}  # It may be a URL.
@@ -59,9 +65,9 @@ def adapt(
 
 def compose(
     *,
-    source: str,
-    target: str,
-    val: str | None,
+    source: DataRoots,
+    target: DataRoots,
+    val: DataRoots | None,
     method: str,
     detector: str | None,
     weights: StrPath | None,
@@ -85,8 +91,8 @@ def compose(
         usual = settings["train_cfg"]["max_iters"] if weights is None else PRESET_ITERS
         scale_schedules(settings, iters / usual)
     else:
-        targets = len(read_image_folder(Path(target)).records)
-        factors = stretches(settings, choice.source_images, targets)
+        targets = len(ImageFolder(target))
+        factors = stretches(settings, len(choice.dataset), targets)
         scale_schedules(settings, *factors)
         if max(factors) > 1:
             choice.notes.append(
@@ -96,17 +102,18 @@ def compose(
     settings["val_dataloader"] = None if val is None else choice.val_loader(val)
     cfg = Config(settings)
     data = {"target_dataset.data_root": target, "randomness.seed": seed, "select": select}
-    if torch.cuda.is_available():  # On a CPU, workers would take cores from the model.
+    if on_gpu():  # On a CPU, workers would take cores from the model.
         data["train_dataloader.num_workers"] = min(4, os.process_cpu_count() or 1)
     override(cfg, data)
     if has_fast_bfloat16():
         use_amp(cfg)
 
     options = dict(cfg_options or {})
-    image_size = options.pop(IMAGE_SIZE, None)
+    image_size, flips = options.pop(IMAGE_SIZE, None), options.pop(FLIPS, None)
     apply_options(cfg, options)
     settings = plain(cfg)
     choice.fit(settings, image_size, list(options))
+    choice.fit_flips(settings, flips)
     say("\n".join(choice.notes))
     return settings
 
@@ -122,6 +129,12 @@ def read_method(method: str) -> dict[str, Any]:
             f"{method} has no `stages`, so it is no method. Start from {METHODS[SOURCE]}."
         )
     return recipe
+
+
+def _absolute(paths: Paths) -> DataRoots:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    absolute = list(dict.fromkeys(os.path.abspath(path) for path in listed))
+    return absolute[0] if len(absolute) == 1 else absolute
 
 
 def _drop_stages_that_need_an_rpn(settings: dict[str, Any], notes: list[str]) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.registry import DATASETS
 
 from mmuda.apis import fitting
@@ -13,14 +12,19 @@ from mmuda.apis.stock_configs import as_preset, is_preset, restart_backbone, sho
 from mmuda.apis.trained_detector import TrainedDetector
 from mmuda.choices import DETECTORS
 from mmuda.datasets.classes import ClassMap
+from mmuda.datasets.combining import DataRoots, as_paths, combine
 from mmuda.datasets.labelled import read_labelled
+from mmuda.datasets.mirror_classes import find_mirror_classes
+from mmuda.device import on_gpu
 from mmuda.engine.config_io import CONFIG_SUFFIXES, Settings, plain, read_config, short_type, walk
 from mmuda.engine.export import detection_cap, inference_pipeline
+from mmuda.engine.flips import flip_directions, remove_flips
 from mmuda.engine.plan import LAUNCH_KEYS
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError, some_of
 
-IMAGE_SIZE = "image_size"
+# Keys of --cfg-options that only `adapt` has.
+IMAGE_SIZE, FLIPS = "image_size", "flips"
 _DATA_SETS = "mmuda::_base_/datasets/folders_512.py"
 # What an earlier run's config.py holds beside its detector.
 _OF_ONE_RUN = {*LAUNCH_KEYS, "stages", "weights"}
@@ -33,7 +37,7 @@ class DetectorChoice:
         self,
         detector: str | Path | None,
         weights: str | Path | None,
-        source: str,
+        source: DataRoots,
         classes: Sequence[str] | None,
     ) -> None:
         self.source = source
@@ -42,7 +46,7 @@ class DetectorChoice:
         if detector is None and self.trained:
             self.origin, cfg = self.trained.name, self.trained.own_config()
         else:
-            self.origin = str(detector or ("r50" if torch.cuda.is_available() else "tiny"))
+            self.origin = str(detector or ("r50" if on_gpu() else "tiny"))
             cfg = _read_detector(self.origin)
         if is_preset(cfg):
             self.settings = {key: value for key, value in cfg.items() if key not in _OF_ONE_RUN}
@@ -56,13 +60,12 @@ class DetectorChoice:
             self._keep_trained(self.trained, cfg, classes, named=detector is not None)
         elif not cfg.get("train_dataloader"):
             restart_backbone(self.settings["model"]["backbone"])
-        dataset = DATASETS.build(dict(leaf, pipeline=[]))
-        self.boxes = fitting.SourceBoxes.of(dataset)
-        self.source_images = len(dataset)
+        self.dataset = DATASETS.build(dict(leaf, pipeline=[]))
+        self.boxes = fitting.SourceBoxes.of(self.dataset)
         if not is_preset(cfg) and not self.trained:
-            self.notes.append(shorten_schedule(self.settings, cfg, len(dataset)))
+            self.notes.append(shorten_schedule(self.settings, cfg, len(self.dataset)))
 
-    def val_loader(self, data_root: str) -> Settings:
+    def val_loader(self, data_root: DataRoots) -> Settings:
         loader = self.settings.get("val_dataloader") or read_config(_DATA_SETS).val_dataloader
         loader = plain(loader)
         loader["dataset"].update(data_root=data_root, pipeline=self.settings["test_pipeline"])
@@ -98,7 +101,7 @@ class DetectorChoice:
             fitting.fit_scale(settings, self.boxes)
         if settings["val_dataloader"]:
             settings["val_dataloader"]["dataset"]["pipeline"] = plain(settings["test_pipeline"])
-        fitting.check_boxes_survive(settings, self.boxes, self.source)
+        fitting.check_boxes_survive(settings, self.boxes, self.dataset.origin)
         anchors = fitting.fit_anchors(settings, self.boxes, move=free("anchor_generator"))
         if free("max_per_img", "num_queries", "num_proposals"):
             fitting.fit_cap(settings, self.boxes)
@@ -118,6 +121,22 @@ class DetectorChoice:
             ],
         )
 
+    def fit_flips(self, settings: Settings, wanted: object) -> None:
+        """Leave out the flips that would make labels wrong. `wanted` is None, or the user's say."""
+        if wanted not in (None, True, False):
+            raise UserError(f"{FLIPS}={wanted}: give True or False.")
+        if wanted is False:
+            remove_flips(settings, flip_directions(settings))
+        elif wanted is None and (directions := flip_directions(settings)):
+            swapped = find_mirror_classes(self.dataset, directions)
+            remove_flips(settings, swapped)
+            self.notes += [
+                f"flips: no {direction} ones, since they turn '{first}' into '{second}'"
+                for direction, (first, second) in swapped.items()
+            ]
+        if directions := flip_directions(settings):
+            self.notes.append(f"flips: {some_of(directions)}")
+
     def _keep_trained(
         self, trained: TrainedDetector, cfg: Settings, classes: Sequence[str] | None, named: bool
     ) -> None:
@@ -132,9 +151,10 @@ class DetectorChoice:
         settings["weights"] = trained.name
 
         class_map = trained.class_map(classes, cfg)
-        present = read_labelled(Path(self.source), "train").classes_with_boxes()
+        source = combine([read_labelled(root, "train") for root in as_paths(self.source)])
+        present = source.classes_with_boxes()
         if not classes:
-            trained.check_knows(class_map, present, self.source)
+            trained.check_knows(class_map, present, source.path)
         source_leaf(settings)["classes"] = class_map.groups
         if absent := [name for name, group in class_map.groups if set(group).isdisjoint(present)]:
             source_leaf(settings)["allow_absent"] = True

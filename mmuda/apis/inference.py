@@ -15,6 +15,7 @@ from tqdm import tqdm
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.loading import build_pipeline
 from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
+from mmuda.device import use_device
 from mmuda.engine.building import build_for_inference
 from mmuda.engine.checkpoints import classes_of, read_checkpoint
 from mmuda.engine.config_io import read_config
@@ -32,7 +33,9 @@ class ExportedDetector:
     """The detector in a run's folder. It runs one image at a time, as mmdet's does, and in float32
     unless `amp` asks for bf16 on hardware that has it."""
 
-    def __init__(self, folder: StrPath, *, amp: bool = False) -> None:
+    def __init__(self, folder: StrPath, *, amp: bool = False, device: str | None = None) -> None:
+        use_device(device)
+        self.device = get_device()
         keep_freed_memory()
         self.halved = amp and has_fast_bfloat16()
         config, weights = Path(folder, CONFIG_FILE), Path(folder, WEIGHTS_FILE)
@@ -64,14 +67,20 @@ class ExportedDetector:
     def _infer(self, inputs: Iterable[dict[str, Any]], total: int) -> Iterator[DetDataSample]:
         with fixed_weights(self.model):
             for packed in tqdm(inputs, total=total, unit="image", leave=False, disable=None):
-                with torch.no_grad(), torch.autocast(get_device(), half_precision(), self.halved):
+                with torch.no_grad(), torch.autocast(self.device, half_precision(), self.halved):
                     [sample] = self.model.test_step(pseudo_collate([packed]))
                 yield sample
 
 
-def evaluate(model: StrPath, data: StrPath, *, classes: Sequence[str] | None = None) -> Scores:
+def evaluate(
+    model: StrPath,
+    data: StrPath,
+    *,
+    classes: Sequence[str] | None = None,
+    device: str | None = None,
+) -> Scores:
     """COCO's AP on labelled images. `classes` replaces the class mapping of the run."""
-    detector = ExportedDetector(model)
+    detector = ExportedDetector(model, device=device)
     class_map = ClassMap.parse(classes) if classes else detector.class_map
     groups = class_map.in_order(detector.classes).groups
     dataset = LabelledImages(str(data), groups, pipeline=detector.pipeline, test_mode=True)

@@ -25,6 +25,7 @@ def predict(
     draw: StrPath | None = None,
     format: str = "list",
     amp: bool = False,
+    device: str | None = None,
 ) -> list[Detection]:
     """Detect objects in a folder of images, and return `{file_name, category, bbox, score}`s.
 
@@ -32,7 +33,7 @@ def predict(
     a folder for pictures.
     """
     stream = stream_predictions(
-        model, images, out, min_score=min_score, draw=draw, format=format, amp=amp
+        model, images, out, min_score=min_score, draw=draw, format=format, amp=amp, device=device
     )
     return [detection for _, detections in stream for detection in detections]
 
@@ -46,6 +47,7 @@ def stream_predictions(
     draw: StrPath | None = None,
     format: str = "list",
     amp: bool = False,
+    device: str | None = None,
 ) -> Iterator[tuple[str, list[Detection]]]:
     """`predict` in constant memory: each image's name and detections. `out` appears at the end."""
     if min_score is not None and not 0 <= min_score <= 1:
@@ -58,7 +60,7 @@ def stream_predictions(
     total = 1 if single else sum(1 for _ in find_images(images, problems))
     out, draw = (None if path is None else Path(path) for path in (out, draw))
     check_outputs(images, out, draw, format)
-    detector = ExportedDetector(model, amp=amp)
+    detector = ExportedDetector(model, amp=amp, device=device)
     report_problems(problems)
 
     done = 0

@@ -9,6 +9,7 @@ from mmdet.engine.hooks.utils import trigger_visualization_hook
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
+from mmuda.device import use_device
 from mmuda.engine import StagedRunner
 from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import override, plain, read_config
@@ -20,6 +21,7 @@ from mmuda.engine.export import (
     export_detector,
 )
 from mmuda.engine.plan import RUN_KEYS, model_of_stage
+from mmuda.engine.run_data import leaves
 from mmuda.engine.stored_configs import UntrustedConfig, vetted_detector, vetted_groups
 from mmuda.errors import UserError, some_of
 from mmuda.files import StrPath
@@ -36,12 +38,17 @@ def train(
     auto_scale_lr: bool = False,
     cfg_options: Options = None,
     launcher: str = "none",
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Run every stage of a config, and return the summary. `resume` may name a checkpoint."""
     cfg = _launchable(config, work_dir, cfg_options, launcher)
+    use_device(device)
     if missing := [key for key in ("model", "train_dataloader") if not cfg.get(key)]:
         raise UserError(f"{config} has no {some_of(missing)}. Give a whole training config.")
-    cfg.resume = resume or cfg.get("resume", False)
+    if resume:
+        cfg.resume = True if resume == "auto" else resume
+    elif cfg.get("resume") is True and _has_optimizer_state(cfg.get("load_from")):
+        cfg.resume, cfg.load_from = cfg.load_from, None  # This is how mmdet names the checkpoint.
     if amp:
         use_amp(cfg)
     if auto_scale_lr:
@@ -63,22 +70,24 @@ def test(
     tta: bool = False,
     cfg_options: Options = None,
     launcher: str = "none",
+    device: str | None = None,
 ) -> dict[str, float]:
     """Score a checkpoint on the config's test data or, if it has none, on its val data."""
     cfg = _launchable(config, work_dir, cfg_options, launcher)
+    use_device(device)
     cfg.load_from = str(checkpoint)
     if not cfg.get("test_dataloader"):
         cfg.test_dataloader = cfg.get("val_dataloader")
         cfg.test_evaluator = cfg.get("val_evaluator")
         cfg.test_cfg = dict(type="TestLoop")
+    if not cfg.test_dataloader:
+        raise UserError(f"{config} has no data to test on. Set test_dataloader.")
     if show or show_dir:
         trigger_visualization_hook(
             cfg, Namespace(show=show, show_dir=show_dir, wait_time=wait_time)
         )
     if tta:
-        if not (cfg.get("tta_model") and cfg.get("tta_pipeline") and cfg.test_dataloader):
-            raise UserError(f"--tta needs tta_model, tta_pipeline and test data in {config}.")
-        cfg.test_dataloader.dataset.pipeline = cfg.tta_pipeline
+        _use_test_time_augmentation(cfg)
     if out:
         if Path(out).suffix not in (".pkl", ".pickle"):
             raise UserError(f"--out {out}: predictions are dumped to a .pkl file.")
@@ -137,6 +146,23 @@ def apply_options(cfg: Config, options: Options) -> None:
             f"It has {some_of(sorted(cfg.keys()), 40)}."
         )
     override(cfg, options or {})
+
+
+def _has_optimizer_state(checkpoint: str | None) -> bool:
+    return bool(checkpoint and "optimizer" in read_checkpoint(checkpoint))
+
+
+def _use_test_time_augmentation(cfg: Config) -> None:
+    """By default, as in mmdet, an image's detections are merged with those of its flipped copy."""
+    merging = dict(nms=dict(type="nms", iou_threshold=0.5), max_per_img=100)
+    cfg.setdefault("tta_model", dict(type="DetTTAModel", tta_cfg=merging))
+    for dataset in leaves(cfg.test_dataloader):
+        *steps, pack = dataset["pipeline"]
+        if keys := pack.get("meta_keys"):  # The merge must know which copy was flipped.
+            pack = dict(pack, meta_keys=(*keys, "flip", "flip_direction"))
+        flips = [dict(type="RandomFlip", prob=prob) for prob in (1.0, 0.0)]
+        both_ways = dict(type="TestTimeAug", transforms=[flips, [pack]])
+        dataset["pipeline"] = cfg.get("tta_pipeline") or [*steps, both_ways]
 
 
 def _launchable(

@@ -1,6 +1,7 @@
 """The commands' arguments. Their names are those of the functions in `mmuda.apis`."""
 
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
+from functools import partial
 from typing import Any
 
 lazy from mmengine.config import DictAction
@@ -8,7 +9,8 @@ lazy from mmengine.config import DictAction
 from mmuda import __version__
 from mmuda.choices import DEFAULT_METHOD, DETECTORS, METHODS
 
-_DATA = "a COCO, Pascal VOC, YOLO or KITTI folder, a COCO .json file or a data.yaml"
+_DATA = "a labelling tool's export, as a folder, a .zip or its label file"
+_RUN_A_MODEL = ("adapt", "predict", "eval", "train", "test", "benchmark", "demo")
 _MODEL = "the folder of a run or an export"
 
 
@@ -29,14 +31,20 @@ def build_parser() -> ArgumentParser:
         ("fetch", _fetch, "download a recipe's pretrained weights, for machines with no network"),
         ("demo", _demo, "adapt from generated clear scenes to foggy ones"),
     ):
-        add_arguments(commands.add_parser(name, help=purpose, description=purpose))
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        add_arguments(command)
+        if name in _RUN_A_MODEL:
+            command.add_argument(
+                "--device", help="cpu, cuda, cuda:N or mps; default: cuda if there is such a GPU"
+            )
     return parser
 
 
 def _adapt(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--source", required=True, metavar="DATA", help=f"labelled images: {_DATA}")
-    add("--target", required=True, metavar="IMAGES", help="a folder of unlabelled images")
+    several = partial(add, action="append")
+    several("--source", required=True, metavar="DATA", help=f"labelled images: {_DATA}; repeatable")
+    several("--target", required=True, metavar="IMAGES", help="unlabelled images; repeatable")
     add("--out", required=True, metavar="DIR", help="where the run and its detector go")
     add(
         "--method",
@@ -62,7 +70,7 @@ def _adapt(parser: ArgumentParser) -> None:
         default=SUPPRESS,
         help="export the label-free guard's choice of checkpoint (the default), or the last",
     )
-    add("--val", metavar="DATA", help="labelled target images: reported on, never decided by")
+    several("--val", metavar="DATA", help="labelled target images: reported on, never decided by")
     _classes(parser)
     add(
         "--iters", type=int, metavar="N", help="the source stage's length; the others scale with it"
@@ -113,9 +121,10 @@ def _benchmark(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="for the runs and the results; it resumes")
     add("--data-root", metavar="DIR", help="where the suite's relative data paths start")
     add("--jobs", type=int, metavar="N", help="at once; default: what the GPUs, or the cores, hold")
-    add("--methods", nargs="+", metavar="NAME", help="run only these for now")
-    add("--pairs", nargs="+", metavar="NAME", help="run only these for now")
-    add("--seeds", nargs="+", type=int, metavar="N", help="run only these for now")
+    only = partial(add, nargs="+", action="extend", help="run only these for now")
+    only("--methods", metavar="NAME")
+    only("--pairs", metavar="NAME")
+    only("--seeds", type=int, metavar="N")
 
 
 def _fetch(parser: ArgumentParser) -> None:
@@ -166,7 +175,7 @@ def _test(parser: ArgumentParser) -> None:
     add("--show", action="store_true", help="show the detections")
     add("--show-dir", metavar="DIR", help="save pictures of the detections in the log folder")
     add("--wait-time", type=float, default=2, metavar="SECONDS", help="per picture shown")
-    add("--tta", action="store_true", help="use the config's tta_model and tta_pipeline")
+    add("--tta", action="store_true", help="test-time augmentation, as in mmdet")
 
 
 def _demo(parser: ArgumentParser) -> None:
@@ -199,12 +208,14 @@ def _cfg_options(parser: ArgumentParser) -> None:
 
 
 class _KeyValues(Action):
-    """mmengine's `DictAction`, imported only when it is used."""
+    """mmengine's `DictAction`, which here adds to what an earlier use of the option gave."""
 
     def __call__(
         self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
     ) -> None:
+        earlier = getattr(namespace, self.dest) or {}
         try:
             DictAction(self.option_strings, self.dest)(parser, namespace, values, option)
         except ValueError, AssertionError:
             parser.error(f"{option} takes KEY=VALUE pairs, with brackets that match")
+        setattr(namespace, self.dest, earlier | getattr(namespace, self.dest))

@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from mmengine.dist import init_dist, is_distributed
 
+from mmuda.device import on_gpu
+
 
 def join_process_group(launcher: str, dist_cfg: dict[str, Any]) -> None:
     """Use the config's backend (NCCL) on GPUs, and gloo without them. torchrun needs no naming."""
     if launcher == "none" and int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:
         launcher = "pytorch"
     if launcher != "none" and not is_distributed():
-        if launcher == "pytorch" and not torch.cuda.is_available():
+        if launcher == "pytorch" and not on_gpu():
             timeout = timedelta(seconds=dist_cfg.get("timeout", 1800))
             torch.distributed.init_process_group("gloo", timeout=timeout)
         else:

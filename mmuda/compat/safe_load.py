@@ -1,6 +1,7 @@
 """mmengine's checkpoints hold objects that `torch.load` refuses now that it runs no code."""
 
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class _Inert:
 def safe_load(path: Path) -> Any:
     """Read the tensors and plain values of a checkpoint without running code from it."""
     try:
+        _verify_checksums(path)
         with torch.serialization.safe_globals([(_Inert, name) for name in _LOG_HISTORY_GLOBALS]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError as error:
@@ -54,3 +56,11 @@ def safe_load(path: Path) -> Any:
     except Exception as error:  # Arbitrary bytes make an unpickler raise nearly anything.
         needs = re.search(r"GLOBAL ([\w.]+)", str(error))
         raise UnreadableCheckpoint(path, needs[1] if needs else "") from error
+
+
+def _verify_checksums(path: Path) -> None:
+    """torch writes a CRC for each tensor, unless it is told not to, but never checks one."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(entry.CRC for entry in archive.infolist()) and (damaged := archive.testzip()):
+                raise zipfile.BadZipFile(damaged)

@@ -9,6 +9,7 @@ from mmdet.datasets import BaseDetDataset
 from mmengine.registry import DATASETS
 
 from mmuda.datasets.classes import ClassMap
+from mmuda.datasets.combining import DataRoots, as_paths, combine, repeat_counts
 from mmuda.datasets.images import read_image_folder
 from mmuda.datasets.labelled import read_labelled
 from mmuda.datasets.loading import build_pipeline
@@ -17,25 +18,28 @@ from mmuda.datasets.records import Collection
 
 @DATASETS.register_module()
 class ImageFolder(BaseDetDataset):
-    """Unlabelled images: all those in `data_root` and below it."""
+    """Unlabelled images: all those in and below `data_root`, a folder or a list of folders."""
 
     def __init__(
         self,
-        data_root: str,
+        data_root: DataRoots,
         pipeline: Sequence[Any] = (),
         test_mode: bool = False,
         lazy_init: bool = False,
     ) -> None:
-        super().__init__(data_root=data_root, test_mode=test_mode, lazy_init=lazy_init)
+        self.roots = as_paths(data_root)
+        self.repeats: dict[Path, int] = {}
+        super().__init__(data_root=str(self.roots[0]), test_mode=test_mode, lazy_init=lazy_init)
         self.pipeline = build_pipeline(pipeline, keep_place=test_mode)
 
     def read(self) -> Collection:
-        return read_image_folder(Path(self.data_root))
+        return combine([read_image_folder(root) for root in self.roots])
 
     def load_data_list(self) -> list[dict[str, Any]]:
         collection = self.read()
         self.problems, self.notes = collection.problems, collection.notes
         self.origin = ", ".join(filter(None, [str(collection.path), collection.protocol]))
+        self.image_count = len(collection.records)
         labels = self.class_map.labels
         return [
             dict(
@@ -50,6 +54,7 @@ class ImageFolder(BaseDetDataset):
                 ],
             )
             for index, record in enumerate(collection.records)
+            for _ in range(self.repeats.get(record.path, 1))
         ]
 
     @cached_property
@@ -79,7 +84,7 @@ class LabelledImages(ImageFolder):
 
     def __init__(
         self,
-        data_root: str,
+        data_root: DataRoots,
         classes: Sequence[str | Sequence[Any]] | None = None,
         allow_absent: bool = False,
         **options: Any,
@@ -88,12 +93,16 @@ class LabelledImages(ImageFolder):
         super().__init__(data_root, **options)
 
     def read(self) -> Collection:
-        data = self.read_labels(Path(self.data_root), "val" if self.test_mode else "train")
+        parts = [
+            self.read_labels(root, "val" if self.test_mode else "train") for root in self.roots
+        ]
+        data = combine(parts)
         self.class_map = ClassMap(self.classes or data.classes_with_boxes())
         if self.test_mode:
             self.class_map.check_scorable(data)
         else:
             self.class_map.check_source(data, allow_absent=self.allow_absent)
+            self.repeats = repeat_counts(parts)
         self._metainfo["classes"] = tuple(self.class_map.names)
         return data
 

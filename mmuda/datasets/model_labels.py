@@ -8,6 +8,8 @@ from mmengine.registry import DATASETS
 
 from mmuda.datasets.mmdet_datasets import RunsOwnImages
 from mmuda.datasets.records import Box, Collection, Record, class_name
+from mmuda.errors import UserError
+from mmuda.files import checksum
 
 
 @DATASETS.register_module()
@@ -21,7 +23,18 @@ class ModelLabelled(RunsOwnImages):
     def read(self) -> Collection:
         files = sorted(Path(self.data_root).glob("[0-9]*.json"))
         images = (image for file in files for image in json.loads(file.read_bytes()))
-        return Collection(Path(self.data_root), [self._record(**image) for image in images])
+        # The target may have changed before a resume. Release 0.3.0 stored no checksum.
+        records = {
+            image["path"]: self._record(**image)
+            for image in images
+            if (now := checksum(image["path"])) is not None and image.pop("checksum", now) == now
+        }
+        if not records:
+            raise UserError(
+                f"The images that {self.data_root} has pseudo-labels for are gone, or have "
+                "changed. Put them back, or start a new run in another folder."
+            )
+        return Collection(Path(self.data_root), list(records.values()))
 
     def _record(self, path: str, width: int, height: int, found: list[list[Any]]) -> Record:
         boxes = (

@@ -19,6 +19,18 @@ from mmuda.files import atomic
 
 Checkpoint = dict[str, Any]
 
+# The revisions of the models that mmuda's presets and configs name, so that a later upload to
+# their repositories can't change a result.
+PINNED_REVISIONS = {
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-large": "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "timm/vgg16.tv_in1k": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+}
+
 
 def register_checkpoint_schemes() -> None:
     """Route `init_cfg` and `load_from` through the loaders here."""
@@ -111,10 +123,12 @@ def _load_from_zoo(name: str, map_location: Any = None) -> Any:
 
 
 def _load_from_hub(name: str, map_location: Any = None) -> Any:
-    """`hf://OWNER/MODEL`, or `hf://OWNER/MODEL/FILE`."""
+    """`hf://OWNER/MODEL[@REVISION][/FILE]`."""
     parts = name.removeprefix("hf://").split("/")
+    model, _, revision = "/".join(parts[:2]).partition("@")
+    file = "/".join(parts[2:]) or "model.safetensors"
     try:
-        path = hf_hub_download("/".join(parts[:2]), "/".join(parts[2:]) or "model.safetensors")
+        path = hf_hub_download(model, file, revision=revision or PINNED_REVISIONS.get(model))
     except Exception as error:  # The hub client raises its HTTP library's errors too.
         raise _unreachable(name, error) from error
     return _load_file(path)

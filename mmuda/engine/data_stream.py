@@ -1,6 +1,5 @@
 """Training data that can start at any batch, without loading the ones before it."""
 
-import signal
 import time
 from collections.abc import Generator, Iterator
 from functools import partial
@@ -13,6 +12,7 @@ from mmengine.dist import get_dist_info
 from torch.utils.data import DataLoader, Dataset
 
 from mmuda.engine.seeds import reseed
+from mmuda.engine.workers import SupervisedLoader
 
 _Key = tuple[int, str]  # A sample's index, and its place in the stream.
 
@@ -63,16 +63,17 @@ class DataStream:
 
     def _rest_of_pass(self) -> Generator[Any]:
         stock, asked = self.loader, time.monotonic()
-        for number, batch in DataLoader(
+        loader = DataLoader(
             _Seeded(stock.dataset, self.seed),
             batch_sampler=self._keys(self.drawn),
             collate_fn=partial(_collate, stock.collate_fn),
             num_workers=stock.num_workers,
             prefetch_factor=stock.prefetch_factor,
             pin_memory=stock.pin_memory,
-            worker_init_fn=partial(start_worker, stock.worker_init_fn),
+            worker_init_fn=stock.worker_init_fn,
             generator=torch.Generator(),
-        ):
+        )
+        for number, batch in SupervisedLoader(loader):
             self.drawn += 1
             self.waited += time.monotonic() - asked
             if isinstance(batch, dict):
@@ -111,11 +112,3 @@ class _Seeded(Dataset):
 
 def _collate(collate: Any, samples: list[tuple[str, Any]]) -> tuple[str, Any]:
     return samples[0][0], collate([sample for _, sample in samples])
-
-
-def start_worker(then: Any, worker: int) -> None:
-    """Schedulers signal every process. Workers stay up while the main one saves and ends them."""
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.SIG_IGN)
-    if then:
-        then(worker)

@@ -1,50 +1,54 @@
 """Watch adaptation without target labels, and keep the checkpoint that looks best."""
 
-import json
 import time
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 import torch
-from mmdet.structures import DetDataSample
-from mmdet.structures.bbox import bbox_flip
 from mmengine.dist import all_gather_object, is_main_process
 from mmengine.hooks import Hook
 from mmengine.registry import DATASETS
 
 from mmuda.datasets.sampling import fixed_sample, objects_in
-from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
+from mmuda.engine.building import build_for_inference
+from mmuda.engine.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from mmuda.engine.config_io import plain
 from mmuda.engine.console import say
+from mmuda.engine.guard_views import detect_in_views, guard_views
 from mmuda.engine.stage_state import snapshot
-from mmuda.evaluation.label_free import NOISE, rate
-from mmuda.evaluation.rows import as_rows
-from mmuda.files import write_json
+from mmuda.evaluation.label_free import rate
+from mmuda.models.dss import fold_scales
 from mmuda.models.fast.folded_norm import fixed_weights
 
 DEFAULTS = dict(images=48, checks=10)
 BEST_FILE = "best.pth"
-UNADAPTED_FILE = "guard_unadapted.json"
 _SHORTEST_GAP = 10  # Iterations. Fewer cost less than a check does.
+_SMALLEST_MARGIN = 4
 
 
 class GuardHook(Hook):
-    """Rates what the stage would hand on `checks` times, on a fixed sample of `images`.
+    """Rates the weights that the stage would output `checks` times, on a sample of `images`.
 
     It keeps the stage's best checkpoint with its rating and, if it `acts`, stops a stage that has
-    collapsed. Otherwise it only stops rating.
+    collapsed. Otherwise it only stops rating. `unadapted` has the `model` config and the
+    `checkpoint` of the detector to compare with.
     """
 
-    priority = "BELOW_NORMAL"  # After the average's update, and before any checkpoint.
+    priority = "BELOW_NORMAL"  # After the EMA's update, and before any checkpoint.
 
     def __init__(
-        self, dataset: dict[str, Any], run: Path, images: int, checks: int, acts: bool
+        self,
+        dataset: dict[str, Any],
+        unadapted: dict[str, Any],
+        images: int,
+        checks: int,
+        flip: bool,
+        acts: bool,
     ) -> None:
-        self.acts = acts
         self.dataset = DATASETS.build(plain(dataset))
-        self.sample = fixed_sample(self.dataset, images)
-        self.unadapted_file, self.checks = run / UNADAPTED_FILE, checks
+        self.sample, self.views = fixed_sample(self.dataset, images), guard_views(flip)
+        self.unadapted, self.checks, self.acts = unadapted, checks, acts
         self.ratings: list[dict[str, Any]] = []
 
     @property
@@ -53,19 +57,20 @@ class GuardHook(Hook):
 
     def after_load_checkpoint(self, runner: Any, checkpoint: Checkpoint) -> None:
         if runner._resume:
-            self.ratings = checkpoint["meta"].get("ratings", [])
+            self.ratings = ratings_in(checkpoint["meta"])
             runner.train_loop.stop_training = self.acts and self.collapsed
 
     def before_save_checkpoint(self, runner: Any, checkpoint: Checkpoint) -> None:
         checkpoint["meta"]["ratings"] = plain(self.ratings)
 
     def before_train(self, runner: Any) -> None:
-        known = all(all_gather_object(self.unadapted_file.exists()))
-        self.unadapted = (
-            json.loads(self.unadapted_file.read_bytes()) if known else self._look(runner)
-        )
-        if is_main_process() and not known:
-            write_json(self.unadapted_file, self.unadapted)
+        # Nothing of this is stored, since the target's files may change before a resume.
+        self.images = [
+            self.dataset[index] for index in self.sample[runner.rank :: runner.world_size]
+        ]
+        state = fold_scales(read_checkpoint(self.unadapted["checkpoint"])["state_dict"])
+        detector = build_for_inference(self.unadapted["model"], state, self.unadapted["checkpoint"])
+        self.baseline = self._detect(runner, detector)
 
     def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
         done, length = runner.iter + 1, runner.max_iters
@@ -75,9 +80,14 @@ class GuardHook(Hook):
             return
         source = runner.train_dataloader.dataset
         classes = source.metainfo["classes"]
-        value, collapse = rate(self._look(runner), self.unadapted, classes, _density(source))
+        runner.model.eval()  # The loop sets training mode again.
+        if (detector := runner.handed_on) is not runner.detector:
+            detector.eval()  # An adapter keeps its own detector's modes.
+        detections = self._detect(runner, detector)
+        value, margin, collapse = rate(detections, self.baseline, classes, _density(source))
         best = best_of(self.ratings)
         entry = dict(stage=runner.cfg.stage, iter=done, rating=value, verdict=collapse)
+        entry["margin"] = max(margin, _SMALLEST_MARGIN)
         self.ratings.append(entry)
         runner.message_hub.update_scalar("train/guard_rating", value)
         if collapse and self.acts:
@@ -93,38 +103,42 @@ class GuardHook(Hook):
         runner.train_loop.stop_training = True
         say(f"\nThe guard stopped '{runner.cfg.stage}' at iteration {runner.iter + 1}: {reason}.")
 
-    def _look(self, runner: Any) -> list[Any]:
-        """Each image's detections, as it is and mirrored, as rows of box, score and class."""
+    def _detect(self, runner: Any, detector: Any) -> list[Any]:
+        """Each sampled image's detections in every view. The ranks share the work."""
         began = time.monotonic()
-        runner.model.eval()  # The loop sets training mode again.
-        detector = runner.handed_on
-        if detector is not runner.detector:  # An adapter keeps its own detector's modes.
-            detector.eval()
         with torch.no_grad(), fixed_weights(detector), runner.wrappers[0].optim_context(detector):
-            mine = self.sample[runner.rank :: runner.world_size]
-            found = {index: _both_ways(detector, self.dataset[index]) for index in mine}
-        found = {index: views for part in all_gather_object(found) for index, views in part.items()}
+            own = [detect_in_views(detector, image, self.views) for image in self.images]
+        by_rank = all_gather_object(own)
         runner.checking_seconds += time.monotonic() - began
-        return [found[index] for index in self.sample]
+        return [by_rank[at % len(by_rank)][at // len(by_rank)] for at in range(len(self.sample))]
 
 
 def best_of(ratings: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """The latest checkpoint that had not collapsed, and that rates within noise of the highest."""
+    """The latest checkpoint without evidence against it, if there is one.
+
+    The evidence is a collapse, or a rating further than its margin below the highest one. The
+    unadapted detector takes part, with its rating of 0.
+    """
     sound = [entry for entry in ratings if not entry["verdict"]]
-    highest = max((entry["rating"] for entry in sound), default=0)
-    return next((entry for entry in reversed(sound) if entry["rating"] >= highest - NOISE), None)
+    highest = max([0, *(entry["rating"] for entry in sound)])
+    return next((e for e in reversed(sound) if e["rating"] + e["margin"] >= highest), None)
+
+
+def ratings_in(stored: dict[str, Any]) -> list[dict[str, Any]]:
+    """The ratings of a stage's result, or of a checkpoint's `meta`.
+
+    Those of release 0.3.0 have no margin, and another scale. Its stops stay, and the checkpoint
+    that it kept counts as equal to the unadapted detector.
+    """
+    ratings = stored.get("ratings", [])
+    old = [entry for entry in ratings if not entry["verdict"] and "margin" not in entry]
+    if not old:
+        return ratings
+    highest = max(entry["rating"] for entry in old)
+    *_, kept = (entry for entry in old if entry["rating"] >= highest - _SMALLEST_MARGIN)
+    return [kept | dict(rating=0.0, margin=_SMALLEST_MARGIN), *(e for e in ratings if e["verdict"])]
 
 
 def _density(source: Any) -> float:
     sample = range(0, len(source), len(source) // 200 + 1)
     return max(mean(len(objects_in(source, index)) for index in sample), 1)
-
-
-def _both_ways(detector: Any, image: dict[str, Any]) -> list[list[list[float]]]:
-    pixels, meta = image["inputs"], image["data_samples"].metainfo
-    samples = [DetDataSample(metainfo=meta) for _ in range(2)]
-    batch = detector.data_preprocessor(dict(inputs=[pixels, pixels.flip(2)], data_samples=samples))
-    found = detector.predict(batch["inputs"], batch["data_samples"], rescale=False)
-    plain_view, mirrored = (sample.pred_instances for sample in found)
-    mirrored.bboxes = bbox_flip(mirrored.bboxes, pixels.shape[1:])
-    return [as_rows(view).tolist() for view in (plain_view, mirrored)]

@@ -15,8 +15,10 @@ from mmuda.engine.auxiliary import (
 )
 from mmuda.engine.console import say
 from mmuda.engine.export import detection_cap, detector_config, detector_sides
+from mmuda.engine.flips import flips_horizontally
 from mmuda.engine.run_data import leaves, read_instead, set_class_count
 from mmuda.evaluation.rows import as_rows
+from mmuda.files import checksum
 from mmuda.models.dinov2 import dinov2_architecture
 
 LABELS_FOLDER = "labels"
@@ -29,6 +31,7 @@ def configure_labeller(stage: dict[str, Any], classes: list[str], detector: dict
     if cap > limits["rcnn"]["max_per_img"]:
         limits["rcnn"]["max_per_img"] = cap
         limits["rpn"].update(nms_pre=3 * cap, max_per_img=3 * cap)
+    stage["adapter"].setdefault("flip", flips_horizontally(stage))
     model, settings = stage["model"], stage["labeller"]
     set_class_count(model, len(classes))
     model["neck"]["in_channels"] = dinov2_architecture(model["backbone"]["size"])["embed_dim"]
@@ -70,6 +73,7 @@ def _label(detector: Any, dataset: Any, index: int) -> dict[str, Any]:
     height, width = sample.ori_shape
     return dict(
         path=sample.img_path,
+        checksum=checksum(sample.img_path),
         width=width,
         height=height,
         found=[

@@ -6,17 +6,20 @@ from operator import add
 from typing import Any
 
 import torch
+from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
 from mmengine.registry import LOOPS
 from mmengine.runner import IterBasedTrainLoop
 from torch import Tensor
 
 from mmuda.compat.checkpointing import non_reentrant_checkpoints
+from mmuda.datasets.sampling import fixed_sample
 from mmuda.engine.seeds import reseed
 from mmuda.errors import UserError
 from mmuda.models.adapter import DomainBatch, Losses
 
 LogVars = dict[str, Tensor]
+_CALIBRATION_IMAGES = 100
 
 
 class AdaptationLoop(IterBasedTrainLoop):
@@ -33,6 +36,14 @@ class AdaptationLoop(IterBasedTrainLoop):
         self.target_batches = runner.open_stream("target", runner.cfg.target_dataloader).forever()
         others = runner.cfg.get("other_dataloaders", {})
         self.other_batches = [runner.open_stream(name, others[name]).forever() for name in others]
+
+    def run(self) -> Any:
+        if self.iter == 0:
+            source = self.dataloader.dataset
+            reseed(self.runner.seed, "calibration")
+            sample = fixed_sample(source, _CALIBRATION_IMAGES)
+            self.model.calibrate(pseudo_collate([source[index]]) for index in sample)
+        return super().run()
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         """One iteration of the method."""

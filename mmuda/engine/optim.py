@@ -14,6 +14,7 @@ from mmengine.dist import get_world_size
 from mmengine.optim import AmpOptimWrapper, OptimWrapper, build_optim_wrapper
 from torch import Tensor, nn
 
+from mmuda.device import on_gpu
 from mmuda.engine.fused_steps import FusedSteps
 from mmuda.errors import UserError
 from mmuda.models.fast_path import half_precision
@@ -89,7 +90,7 @@ def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimW
         cfg["optimizer"].setdefault("fused", not cfg["optimizer"].get("foreach"))
     cfg["type"] = SyncedOptimWrapper
     if kind == "AmpOptimWrapper":
-        chosen = dtype and torch.cuda.is_available()
+        chosen = dtype and on_gpu()
         cfg["cast_dtype"] = getattr(torch, dtype) if chosen else half_precision()
         if cfg["cast_dtype"] == torch.float16:
             cfg.update(type=SyncedFloat16Wrapper, loss_scale=loss_scale)

@@ -48,7 +48,7 @@ def protocol(
     roles = dict(source="Source, labelled", target="Target, unlabelled", val="Val, only scored")
     for role, dataset in data.items():
         origin = getattr(dataset, "origin", None) or dataset.ann_file
-        rows[roles[role]] = f"{len(dataset):,} images in {origin}"
+        rows[roles[role]] = f"{getattr(dataset, 'image_count', len(dataset)):,} images in {origin}"
     by_guard = "by the guard, without labels" if "guard" in summary else "the last one"
     return rows | {"Exported checkpoint": by_guard, "Seed": summary["seed"]}
 

@@ -13,7 +13,7 @@ from mmengine.dist import all_reduce, barrier, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop
 
-PATTERN = "resume_*.pth"
+RESUME_PATTERN = "resume_*.pth"
 _LONGEST_GAP_SECONDS = 14 * 60
 
 
@@ -71,7 +71,7 @@ class ResumePointHook(Hook):
         self._consider(runner, runner.iter, runner.epoch)
 
     def save(self, runner: Any, done: int, epoch: int = 0) -> None:
-        name = PATTERN.replace("*", str(done))
+        name = RESUME_PATTERN.replace("*", str(done))
         runner.save_checkpoint(runner.work_dir, name, meta=dict(iter=done, epoch=epoch))
         remove_resume_points(Path(runner.work_dir), but=name)
         self._saved_iter, self._saved_time = done, time.monotonic()
@@ -100,6 +100,6 @@ def _by_epoch(runner: Any) -> bool:
 def remove_resume_points(folder: Path, but: str = "") -> None:
     """And the scratch files of writes that a kill cut short."""
     if is_main_process():
-        for path in (*folder.glob(PATTERN), *folder.glob(".*.partial")):
+        for path in (*folder.glob(RESUME_PATTERN), *folder.glob(".*.partial")):
             if path.name != but:
                 path.unlink()

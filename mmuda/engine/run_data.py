@@ -119,10 +119,11 @@ def _open(role: str, leaf: dict[str, Any]) -> Any:
         raise UserError(f"The {role} data set can't be opened: {error}. Check its path.") from error
     except TypeError as error:
         raise UserError(f"The {role} data set's config is wrong: {error}") from error
-    ours = isinstance(dataset, ImageFolder)
-    say(f"{role}: {len(dataset)} images in {dataset.origin if ours else dataset.ann_file}")
-    if ours:
+    if isinstance(dataset, ImageFolder):
+        say(f"{role}: {dataset.image_count} images in {dataset.origin}")
         report_problems(dataset.problems, dataset.notes)
+    else:
+        say(f"{role}: {len(dataset)} images in {dataset.ann_file}")
     return dataset
 
 

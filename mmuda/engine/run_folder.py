@@ -8,11 +8,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from mmuda.compat.safe_load import UnreadableCheckpoint
 from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import plain, read_config, write_config
+from mmuda.engine.console import say
 from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE
 from mmuda.engine.plan import LAUNCH_KEYS
-from mmuda.engine.resume_points import PATTERN
+from mmuda.engine.resume_points import RESUME_PATTERN
 from mmuda.errors import UserError, some_of
 from mmuda.files import write_json
 
@@ -32,10 +34,11 @@ class RunFolder:
         self.summary = path / "summary.json"
 
     def check_free(self, others: Iterable[str]) -> None:
+        """`others` are patterns of the further names that the run will write."""
         if blocker := next((p for p in (self.path, *self.path.parents) if p.is_file()), None):
             raise UserError(f"{blocker} is a file. Give a folder for the run.")
         ours = (self.config.name, self.summary.name, CONFIG_FILE, WEIGHTS_FILE, REPORT_FILE)
-        if taken := [name for name in (*ours, *others) if (self.path / name).exists()]:
+        if taken := [path.name for name in (*ours, *others) for path in self.path.glob(name)]:
             raise UserError(
                 f"{self.path} already holds a run, or files that one would overwrite: "
                 f"{some_of(taken)}. Choose another folder, or add --resume to continue that run."
@@ -58,15 +61,17 @@ class RunFolder:
         return plain(read_config(self.config))
 
     def store_settings(self, cfg: dict[str, Any], request: Any) -> None:
+        write_config(self.config, _settings(cfg))  # First, since --resume looks for it.
         if request:
             write_json(self.request, as_json(request))
-        write_config(self.config, _settings(cfg))
 
     def settings_to_resume(self, cfg: dict[str, Any], request: Any) -> dict[str, Any]:
         """The stored settings, launched as `cfg` is, provided that `cfg` asks for the same run."""
         stored, wanted = self.stored_settings(), _settings(cfg)
         if "select" not in stored:  # As in runs of mmuda 0.1, which had no guard.
             wanted.pop("select", None)
+        if isinstance(cfg.get("resume"), str):  # mmdet's configs give it in load_from's place.
+            wanted["load_from"] = stored.get("load_from")
         if request and (earlier := read_result(self.request)):
             difference = _difference(earlier, as_json(request), "adapt")
         else:
@@ -84,14 +89,26 @@ def read_result(path: Path) -> dict[str, Any] | None:
 
 
 def latest_checkpoint(folder: Path) -> Path | None:
-    """The later of our resume point and the checkpoint that a `CheckpointHook` saved last."""
-    found = list(folder.glob(PATTERN))
+    """The later of our resume point and the checkpoint that a `CheckpointHook` saved last.
+
+    A damaged one is passed over, unless there is no other.
+    """
+    found = list(folder.glob(RESUME_PATTERN))
     if (pointer := folder / POINTER_FILE).exists():
         recorded = Path(pointer.read_text().strip())  # absolute, and stale if the run has moved
         found += [path for path in (folder / recorded.name, recorded) if path.is_file()][:1]
-    if len(found) < 2:
-        return next(iter(found), None)
-    return max(found, key=lambda path: read_checkpoint(path)["meta"]["iter"])
+    iterations = {}
+    for path in found:
+        try:
+            iterations[path] = read_checkpoint(path)["meta"]["iter"]
+        except UnreadableCheckpoint:
+            say(f"{path} is damaged, so the run can't resume from it.")
+    if found and not iterations:
+        raise UserError(
+            f"{some_of(found)}: damaged, and there is no other checkpoint to resume from. Restore "
+            "it from a backup, or delete it to train this stage again from its start."
+        )
+    return max(iterations, key=iterations.__getitem__, default=None)
 
 
 def as_json(value: Any) -> Any:

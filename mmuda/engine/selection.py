@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmuda.engine.guard import BEST_FILE, best_of
+from mmuda.engine.guard import BEST_FILE, best_of, ratings_in
 from mmuda.engine.plan import SOURCE, is_auxiliary
 from mmuda.engine.run_folder import FINAL_FILE
-from mmuda.evaluation.label_free import NOISE
 
 
 class Choice(NamedTuple):
@@ -32,22 +31,23 @@ def guard_choice(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]
     if not guarded:
         return None
 
-    ratings = [entry for name in finished for entry in results[name].get("ratings", ())]
-    kept = (best_of(results[name].get("ratings", [])) for name in finished)  # One per stage.
-    best = best_of([entry for entry in kept if entry])
-    if best and best["rating"] > NOISE:
+    by_stage = [ratings_in(results[name]) for name in finished]
+    ratings = [entry for entries in by_stage for entry in entries]
+    if best := best_of([kept for entries in by_stage if (kept := best_of(entries))]):
         name, iteration = best["stage"], best["iter"]
         path, ap50 = Path(own[name]["work_dir"], BEST_FILE), results[name]["best_target_ap50"]
         reason = (
-            "It is the latest checkpoint that rated near the top on unlabelled target images, "
-            f"{best['rating']:.0f} above the unadapted detector."
+            "It is the latest checkpoint that unlabelled target images give no evidence against: "
+            f"it rates {best['rating']:.0f} ± {best['margin']:.0f}, and the unadapted detector 0."
         )
     else:
         name = next((name for name in finished if not own[name]["guard"]), SOURCE)
         unadapted = results.get(name, {})
         path, iteration = guarded[0]["load_from"], unadapted.get("iters", 0)
         ap50 = unadapted.get("target_ap50")
-        reason = "No adapted checkpoint rated clearly above the unadapted detector."
+        reason = (
+            "Every adapted checkpoint collapsed, or rated clearly below the unadapted detector."
+        )
     stops = [
         f"'{entry['stage']}' was stopped at iteration {entry['iter']}: {entry['verdict']}."
         for entry in ratings

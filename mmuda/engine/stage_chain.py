@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mmuda.datasets.classes import ClassMap
 from mmuda.engine.domains import mix_domains
 from mmuda.engine.export import detector_config, inference_pipeline
+from mmuda.engine.flips import flips_horizontally
 from mmuda.engine.guard import DEFAULTS
 from mmuda.engine.labelling import configure_labeller, teach, write_labels
 from mmuda.engine.plan import SOURCE, stage_configs
@@ -38,9 +39,12 @@ def auxiliary_kind(stage: dict[str, Any]) -> Auxiliary | None:
 
 def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, Any]]:
     stages = stage_configs(cfg)
-    weights = cfg.get("load_from")
+    # The detector that the next stage starts from, and the one that adaptation began with.
+    model, weights = detector_config(cfg, class_map.groups)["model"], cfg.get("load_from")
+    unadapted = None
     for index, stage in enumerate(stages):
         name = stage["stage"]
+        stage["run_dir"] = cfg["work_dir"]
         # A plain mmdet config keeps mmdet's layout, with no subfolder.
         stage["work_dir"] = str(Path(cfg["work_dir"], name if cfg.get("stages") else ""))
         if name != SOURCE:
@@ -53,8 +57,10 @@ def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, A
             stage["load_from"] = (cfg.get("weights") if name == SOURCE else None) or weights
             if stage["load_from"]:
                 without_pretrained(stage["model"])
-            stage["guard"] = _guard_settings(stage, inference_pipeline(stage["detector"]))
-            weights = str(Path(stage["work_dir"], FINAL_FILE))
+            if not unadapted and name != SOURCE and weights:
+                unadapted = dict(model=model, checkpoint=weights)
+            stage["guard"] = _guard_settings(stage, unadapted)
+            model, weights = stage["detector"]["model"], str(Path(stage["work_dir"], FINAL_FILE))
         _connect_data(stage, stages[:index], class_map.names)
         record_curves(stage)
     return stages
@@ -74,14 +80,19 @@ def _connect_data(stage: dict[str, Any], earlier: list[dict[str, Any]], classes:
         mix_domains(stage, translators, classes)
 
 
-def _guard_settings(stage: dict[str, Any], test_pipeline: Any) -> dict[str, Any] | None:
+def _guard_settings(stage: dict[str, Any], unadapted: Any) -> dict[str, Any] | None:
     select = stage.get("select", "last")
     if select not in ("guard", "last", "watch"):
         raise UserError(f"select is '{select}'. Set it to 'guard', 'last' or 'watch'.")
-    if select == "last" or stage["stage"] == SOURCE or not stage["load_from"]:
+    if select == "last" or not unadapted:
         return None
     settings = DEFAULTS | (stage.get("guard") or {})
     if settings.keys() != DEFAULTS.keys() or min(settings.values()) < 1:
         raise UserError(f"guard is {stage['guard']}. It takes `images` and `checks`, from 1 up.")
-    dataset = dict(target_leaf(stage), pipeline=test_pipeline, test_mode=True)
-    return settings | dict(dataset=dataset, acts=select == "guard")
+    pipeline = inference_pipeline(stage["detector"])
+    return settings | dict(
+        dataset=dict(target_leaf(stage), pipeline=pipeline, test_mode=True),
+        unadapted=unadapted,
+        flip=flips_horizontally(stage),
+        acts=select == "guard",
+    )

@@ -35,7 +35,7 @@ def run_stage(
     for hook in (ShareBuffersHook(), NonFiniteHook(), validation, resume_points):
         runner.register_hook(hook)
     if stage.get("guard"):
-        runner.guard = GuardHook(run=folder.parent, **stage["guard"])
+        runner.guard = GuardHook(**stage["guard"])
         runner.register_hook(runner.guard)
     frozen = [module for module in runner.model.modules() if isinstance(module, DINOv2)]
     for backbone in frozen if stage.get("reuse_dir") else ():

@@ -3,30 +3,32 @@
 import logging
 import time
 from copy import deepcopy
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import torch
 from mmengine.device import get_device
 from mmengine.dist import broadcast, master_only
+from mmengine.evaluator import Evaluator
 from mmengine.hooks import EMAHook
 from mmengine.model import convert_sync_batchnorm, revert_sync_batchnorm
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import BaseLoop, IterBasedTrainLoop, Runner
 from torch import Tensor, nn
 
+from mmuda.device import on_gpu
 from mmuda.engine.building import build_model, build_optimizers, detector_of
 from mmuda.engine.checkpoints import read_checkpoint, write_checkpoint
 from mmuda.engine.config_io import PrintedConfig, plain, write_config
-from mmuda.engine.data_stream import DataStream, start_worker
+from mmuda.engine.data_stream import DataStream
 from mmuda.engine.hooks import FixedWeightsHook
 from mmuda.engine.plan import batches_per_update
 from mmuda.engine.seeds import derive_seed
 from mmuda.engine.stage_state import continue_from, snapshot
 from mmuda.engine.weights import init_weights, load_weights
+from mmuda.engine.workers import SupervisedLoader
 from mmuda.errors import UserError
 from mmuda.models import Adapter
 from mmuda.models.dss import fold_scales
@@ -125,9 +127,25 @@ class StageRunner(Runner):
             loader = self.build_dataloader(
                 dict(self._val_dataloader, persistent_workers=False), self.seed
             )
-            loader.worker_init_fn = partial(start_worker, loader.worker_init_fn)
-            self._val_dataloader = loader
+            self._val_dataloader = SupervisedLoader(loader)
         return super().build_val_loop(loop)
+
+    def build_evaluator(self, evaluator: Any) -> Evaluator:
+        """Ranks send each other their results. By default, mmengine passes them through files in
+        the working directory, which other machines may not see."""
+        built = super().build_evaluator(evaluator)
+        for metric in built.metrics:
+            if metric.collect_dir is None:
+                metric.collect_device = "gpu"  # Despite its name, it works over gloo too.
+        return built
+
+    def _maybe_compile(self, target: str) -> None:
+        """An adaptation stage has no `train_step`, so its networks are compiled one by one."""
+        options = self.cfg.get("compile")
+        if target != "train_step" or not isinstance(self.model, Adapter):
+            super()._maybe_compile(target)
+        elif options is not None and options is not False:
+            self.model.compile_networks(**({} if options is True else options))
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
         """A method counts accumulated batches. A plain config scales as in mmdet, without."""
@@ -147,7 +165,7 @@ class StageRunner(Runner):
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         model = model.to(get_device())
-        if not (self.world_size > 1 and torch.cuda.is_available()):
+        if not (self.world_size > 1 and on_gpu()):
             model = revert_sync_batchnorm(model)
         elif self.cfg.get("sync_bn"):
             model = convert_sync_batchnorm(model, self.cfg.sync_bn)

@@ -22,10 +22,11 @@ from mmuda.engine.main_rank import on_main_rank
 from mmuda.engine.plan import SOURCE, is_auxiliary, model_of_stage, stage_entries
 from mmuda.engine.preflight import check_stage
 from mmuda.engine.reporting import write_run_report
-from mmuda.engine.resume_points import handling_signals, stop_now
+from mmuda.engine.resume_points import RESUME_PATTERN, handling_signals, stop_now
 from mmuda.engine.reuse import run_or_reuse
 from mmuda.engine.run_data import apply_classes, open_run_data
 from mmuda.engine.run_folder import (
+    FINAL_FILE,
     POINTER_FILE,
     REPORT_FILE,
     RESULT_FILE,
@@ -39,7 +40,6 @@ from mmuda.engine.stage_chain import chained_stages
 from mmuda.engine.stage_run import run_stage
 from mmuda.engine.stage_runner import StageRunner
 from mmuda.engine.weights import without_pretrained
-from mmuda.errors import UserError
 from mmuda.files import write_json
 from mmuda.models.fast.allocator import keep_freed_memory
 
@@ -100,8 +100,6 @@ class StagedRunner:
     def test(self, *, tta: bool = False) -> dict[str, float]:
         """Score `load_from`, which may be any stage's checkpoint, on the test data."""
         cfg = plain(self.cfg) | dict(stage="test", resume=False, fresh_weights=(), dss=None)
-        if not cfg.get("test_dataloader"):
-            raise UserError("The config has no data to test on. Set test_dataloader.")
         checkpoint = read_checkpoint(cfg["load_from"])
         cfg["model"] = model_of_stage(cfg, checkpoint["meta"].get("stage"))
         if classes := classes_of(checkpoint):
@@ -118,9 +116,7 @@ class StagedRunner:
 
     def _prepare(self, held: ExitStack) -> tuple[list[dict[str, Any]], ClassMap]:
         """Check all that can be checked. Nothing is written until the last lines."""
-        cfg, names = self.cfg, stage_entries(self.cfg)
-        # A folder that mmdet began has no config.py, and can be resumed all the same.
-        taken = names if cfg.get("resume") else [*names, POINTER_FILE]
+        cfg, taken = self.cfg, self._names_to_write()
         resuming = cfg.get("resume") and self.folder.config.exists()
 
         def lock_unless_finished() -> None:
@@ -155,6 +151,15 @@ class StagedRunner:
         if not resuming:
             on_main_rank(claim)
         return stages, class_map
+
+    def _names_to_write(self) -> list[str]:
+        """What this run will put in its folder, beside the files that every run has."""
+        names = list(stage_entries(self.cfg))
+        if not self.cfg.get("stages"):  # A plain mmdet config's stage has no folder of its own.
+            names = [FINAL_FILE, RESULT_FILE, RESUME_PATTERN]
+        if not self.cfg.get("resume"):  # A folder that mmdet began can be resumed.
+            names.append(POINTER_FILE)
+        return [*names, self.folder.request.name] if self.request else names
 
     def _run(self, stages: list[dict[str, Any]], class_map: ClassMap) -> Summary:
         results: dict[str, dict[str, Any]] = {}

@@ -6,10 +6,13 @@ from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+import torch
 from mmdet.models import BaseDetector
 from mmdet.structures import DetDataSample
 from mmengine.model import BaseModel
 from torch import Tensor, nn
+
+from mmuda.models.taps import Tap
 
 Losses = dict[str, Tensor]
 
@@ -27,6 +30,8 @@ class DomainBatch(NamedTuple):
 
 class Adapter(BaseModel):
     """Computes a method's losses around `detector`, and predicts as that detector does."""
+
+    taps: Sequence[Tap] = ()  # The feature maps that it reads from inside the backbone.
 
     def __init__(self, detector: BaseDetector) -> None:
         super().__init__(data_preprocessor=detector.data_preprocessor)
@@ -48,6 +53,9 @@ class Adapter(BaseModel):
     def take_over(self, earlier: Mapping[str, Tensor]) -> None:
         """Called once the detector has its starting weights, with the last stage's `own_state`."""
 
+    def calibrate(self, source_batches: Iterator[dict[str, Any]]) -> None:
+        """Called before a stage's first update, with a fixed sample of the labelled source."""
+
     def own_state(self) -> dict[str, Tensor]:
         """The state beside the detector's."""
         state = self.state_dict()
@@ -55,6 +63,23 @@ class Adapter(BaseModel):
 
     def use_average(self, average: nn.Module) -> None:
         """Called with the running average of the detector, if the stage keeps one."""
+
+    def compile_networks(self, **options: Any) -> None:
+        """Apply `torch.compile` to the detector's parts, but for its RoI head.
+
+        Compiled code doesn't see hooks that are added later. Methods put those on the RoI head and
+        at their `taps`, so a module with a tap inside it is compiled child by child.
+        """
+        tapped = [f"backbone.{tap.module}" for tap in self.taps if tap.module]
+
+        def compile_children(module: nn.Module, prefix: str) -> None:
+            for name, child in module.named_children():
+                if any(tap.startswith(f"{prefix}{name}.") for tap in tapped):
+                    compile_children(child, f"{prefix}{name}.")
+                elif name not in ("data_preprocessor", "roi_head") and list(child.children()):
+                    child.forward = torch.compile(child.forward, **options)
+
+        compile_children(self.detector, "")
 
     def reusing(self, features: Sequence[Tensor]) -> AbstractContextManager[None]:
         return reusing(self.detector, features)
@@ -71,12 +96,17 @@ def reusing(detector: Any, features: Sequence[Tensor]) -> Iterator[None]:
 
 
 class TwoBackboneAdapter(Adapter):
-    """The source goes through a frozen backbone of its own, the target through the detector's."""
+    """The source goes through a frozen backbone of its own, the target through the detector's.
 
-    def __init__(self, detector: BaseDetector) -> None:
+    Only the detector's modules in `trained` learn, and what its config freezes stays frozen.
+    """
+
+    def __init__(self, detector: BaseDetector, trained: Sequence[str]) -> None:
         super().__init__(detector)
-        detector.eval().requires_grad_(False)
-        self.source_backbone = deepcopy(detector.backbone)
+        detector.eval()  # Some backbones apply `frozen_stages` only when their mode is set.
+        for name, weight in detector.named_parameters():
+            weight.requires_grad &= name.partition(".")[0] in trained
+        self.source_backbone = deepcopy(detector.backbone).requires_grad_(False)
 
     def take_over(self, earlier: Mapping[str, Tensor]) -> None:
         prefix = "source_backbone."

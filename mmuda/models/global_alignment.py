@@ -9,9 +9,10 @@ from mmdet.structures import DetDataSample
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
+from mmuda.errors import UserError
 from mmuda.models.adapter import DomainBatch, Images, Losses, TwoBackboneAdapter
 from mmuda.models.means import mean_inside_images
-from mmuda.models.taps import find_tap, tapping
+from mmuda.models.taps import Tap, find_tap, tapping
 
 
 class Features(NamedTuple):
@@ -32,12 +33,17 @@ class GlobalAlignment(TwoBackboneAdapter):
     def __init__(
         self, detector: BaseDetector, critic: dict[str, Any], taps: Sequence[int | str]
     ) -> None:
-        super().__init__(detector)
+        super().__init__(detector, trained=["backbone"])
         self.taps = [find_tap(self.source_backbone, where) for where in taps]
         self.critics = nn.ModuleList(
             MODELS.build(critic, default_args=dict(in_channels=tap.channels)) for tap in self.taps
         )
-        detector.backbone.requires_grad_(True)
+        if not reaches_trainable_weights(detector.backbone, self.taps):
+            raise UserError(
+                "Global alignment has nothing to train: the backbone is frozen up to the feature "
+                "map that it aligns. Lower stages.global_align.model.backbone.frozen_stages, or "
+                "choose a later map in stages.global_align.adapter.taps."
+            )
 
     def optimized_parts(self) -> dict[str, nn.Module]:
         return {"critic": self.critics, "backbone": self.detector.backbone}
@@ -68,3 +74,9 @@ class GlobalAlignment(TwoBackboneAdapter):
             for critic, level in zip(self.critics, features.maps, strict=True)
         ]
         return torch.stack(scores).mean()
+
+
+def reaches_trainable_weights(backbone: nn.Module, taps: Sequence[Tap]) -> bool:
+    with tapping(backbone, taps, then_stop=True) as maps:
+        backbone(torch.zeros(1, 3, 256, 256))
+    return any(level.requires_grad for level in maps.values())

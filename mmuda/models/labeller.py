@@ -23,7 +23,8 @@ _Example = tuple[Tensor, InstanceData]  # One image's (C, h, w) map, and its box
 @MODELS.register_module()
 class Labeller(Adapter):
     """The backbone sees each image whole and unchanged, so that it can keep its maps. The maps are
-    then stretched by a factor within `zoom`, cut to `crop` tokens (rows, columns) and flipped.
+    then stretched by a factor within `zoom`, cut to `crop` tokens (rows, columns) and, with
+    `flip`, flipped.
 
     Once `renew_teacher` has been called, a copy of the heads labels the target at `threshold`.
     The heads then learn from those maps with a `dropout` share of their channels missing.
@@ -36,9 +37,11 @@ class Labeller(Adapter):
         crop: Sequence[int],
         threshold: float,
         dropout: float = 0.0,
+        flip: bool = True,
     ) -> None:
         super().__init__(detector)
         self.zoom, self.crop, self.threshold, self.dropout = zoom, crop, threshold, dropout
+        self.flip = flip
         self.teacher = deepcopy(detector, {id(detector.backbone): None}).requires_grad_(False)
 
     def optimized_parts(self) -> dict[str, nn.Module]:
@@ -95,7 +98,7 @@ class Labeller(Adapter):
         shape = (PATCH * tokens.shape[1], PATCH * tokens.shape[2])
         boxes = boxes - PATCH * boxes.new_tensor([left, top] * 2)
         boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(shape[::-1] * 2))
-        if random.random() < 0.5:
+        if self.flip and random.random() < 0.5:
             tokens, boxes = tokens.flip(2), bbox_flip(boxes, shape)
 
         sample = DetDataSample(metainfo=dict(img_shape=shape, pad_shape=shape))

@@ -26,7 +26,7 @@ class LocalAlignment(TwoBackboneAdapter):
     """
 
     def __init__(self, detector: BaseDetector, critic: dict[str, Any], proposals: int = 32) -> None:
-        super().__init__(detector)
+        super().__init__(detector, trained=["rpn_head", "roi_head"])
         rpn = getattr(detector, "rpn_head", None)
         if rpn is None or not hasattr(rpn, "rpn_conv") or not hasattr(detector, "roi_head"):
             raise UserError(
@@ -37,8 +37,6 @@ class LocalAlignment(TwoBackboneAdapter):
         self.reversal = GradientReversal()
         self.extractor = GatherRoIExtractor.like(detector.roi_head, rpn.feat_channels)
         self.proposal_cfg = ConfigDict(detector.test_cfg.rpn, max_per_img=proposals)
-        rpn.requires_grad_(True)
-        detector.roi_head.requires_grad_(True)
 
     def optimized_parts(self) -> dict[str, nn.Module]:
         rpn, roi_head = self.detector.rpn_head, self.detector.roi_head

@@ -5,7 +5,7 @@ stages = dict(
     self_training=dict(
         adapter=dict(
             type="SelfTraining",
-            threshold=0.7,
+            threshold="calibrated",
             soft=False,
             source_view=dict(jitter=0.6, blurred=0.2),
             target_view=dict(blurred=0.2, masked=0.2),

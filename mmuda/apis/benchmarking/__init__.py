@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from mmuda.apis.benchmarking.launching import run_jobs
-from mmuda.apis.benchmarking.results import gather, is_finished
+from mmuda.apis.benchmarking.results import check_replaceable, gather, is_finished
 from mmuda.apis.benchmarking.suite import chosen, read_suite
+from mmuda.device import use_device
 from mmuda.engine.console import say
 from mmuda.files import StrPath, atomic, write_json, write_text
 from mmuda.report.comparison import comparison_markdown, draw_comparison
@@ -21,6 +24,7 @@ def benchmark(
     methods: Sequence[str] | None = None,
     pairs: Sequence[str] | None = None,
     seeds: Sequence[int] | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Run the suite's unfinished jobs, `jobs` at once, and return the content of results.json.
 
@@ -28,7 +32,10 @@ def benchmark(
     """
     folder, everything = Path(out).absolute(), read_suite(suite, data_root)
     wanted = chosen(everything, row=methods, pair=pairs, seed=seeds)
-    run_jobs([job for job in wanted if not is_finished(job, folder)], folder, jobs)
+    check_replaceable(folder)
+    use_device(device)
+    waiting = [job for job in wanted if not is_finished(job, folder)]
+    run_jobs(waiting, folder, jobs, torch.device(device).index if device else None)
     results = gather(everything, folder)
     table = comparison_markdown(results)
     write_json(folder / "results.json", results)

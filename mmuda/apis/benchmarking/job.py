@@ -1,4 +1,4 @@
-"""One job of a benchmark, as a process of its own: job.py REQUEST WORK_DIR REUSE_DIR."""
+"""One job of a benchmark, as a process of its own: job.py REQUEST WORK_DIR REUSE_DIR DEVICE."""
 
 import sys
 from pathlib import Path
@@ -14,6 +14,7 @@ from mmuda.apis.benchmarking.suite import MACHINE_FILE
 from mmuda.apis.runs import apply_options
 from mmuda.compat.settling import settle_imports
 from mmuda.datasets.memory import remembering_data
+from mmuda.device import describe_device, use_device
 from mmuda.engine import StagedRunner
 from mmuda.engine.config_io import plain, read_config
 from mmuda.engine.guard import DEFAULTS
@@ -28,7 +29,8 @@ _COMPOSING = ("source", "target", "val", "classes", "method", "detector", "iters
 
 
 @remembering_data()
-def run_job(request: dict[str, Any], work_dir: str, reuse_dir: str) -> None:
+def run_job(request: dict[str, Any], work_dir: str, reuse_dir: str, device: str) -> None:
+    use_device(device)
     cfg = _config(request)
     if request["oracle"]:
         _add_target_labels(cfg, request["oracle"])
@@ -70,11 +72,9 @@ def _add_target_labels(cfg: dict[str, Any], labelled: str | dict[str, Any]) -> N
 
 @master_only
 def _note_machine(folder: Path) -> None:
-    gpu = torch.cuda.is_available()
-    device = torch.cuda.get_device_name() if gpu else f"{torch.get_num_threads()} CPU thread(s)"
     if not RunFolder(folder).summary.exists():
         versions = f"mmuda {__version__}, torch {torch.__version__}"
-        write_json(folder / MACHINE_FILE, f"{device}, {versions}")
+        write_json(folder / MACHINE_FILE, f"{describe_device()}, {versions}")
 
 
 if __name__ == "__main__":

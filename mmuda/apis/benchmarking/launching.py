@@ -7,8 +7,10 @@ import time
 from pathlib import Path
 
 import torch
+from mmengine.device import get_device
 
 from mmuda.apis.benchmarking.suite import Job
+from mmuda.device import on_gpu
 from mmuda.engine.config_io import write_config
 from mmuda.engine.console import say
 from mmuda.engine.resume_points import handling_signals, stop_now
@@ -19,11 +21,14 @@ _JOB_BYTES = 6e9
 Environment = dict[str, str]
 
 
-def run_jobs(waiting: list[Job], out: Path, at_once: int | None) -> None:
-    """A job that fails leaves its reason in a file, and the others go on."""
+def run_jobs(waiting: list[Job], out: Path, at_once: int | None, gpu: int | None) -> None:
+    """A job that fails leaves its reason in a file, and the others go on.
+
+    Jobs share all the GPUs, unless `gpu` names one.
+    """
     if not waiting:
         return
-    free, total = _places(waiting[0].request["ranks"], at_once), len(waiting)
+    free, total = _places(waiting[0].request["ranks"], at_once, gpu), len(waiting)
     running: dict[subprocess.Popen[bytes], tuple[Job, Environment]] = {}
     waiting = list(waiting)
     try:
@@ -45,18 +50,20 @@ def run_jobs(waiting: list[Job], out: Path, at_once: int | None) -> None:
             process.wait()
 
 
-def _places(ranks: int, at_once: int | None) -> list[Environment]:
+def _places(ranks: int, at_once: int | None, gpu: int | None) -> list[Environment]:
     if at_once is not None and at_once < 1:
         raise UserError(f"--jobs {at_once} would run nothing. Give at least 1.")
     limited = "OMP_NUM_THREADS" in os.environ
     cores = torch.get_num_threads() if limited else os.process_cpu_count() or 1
-    if not (gpus := torch.cuda.device_count()):
+    if not on_gpu():
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         at_once = at_once or max(min(cores, int(memory // _JOB_BYTES)) // ranks, 1)
         return [{"OMP_NUM_THREADS": str(max(cores // (at_once * ranks), 1))}] * at_once
-    if gpus < ranks:
-        raise UserError(f"gpus_per_job is {ranks}, and this machine has {gpus}. Lower it.")
-    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    every = ",".join(map(str, range(torch.cuda.device_count())))
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
+    names = names if gpu is None else [names[gpu]]
+    if (gpus := len(names)) < ranks:
+        raise UserError(f"gpus_per_job is {ranks}, and the jobs have {gpus}. Lower it.")
     groups = [names[first : first + ranks] for first in range(0, gpus - ranks + 1, ranks)]
     return [
         {"CUDA_VISIBLE_DEVICES": ",".join(groups[index % len(groups)])}
@@ -71,7 +78,7 @@ def _start(job: Job, out: Path, place: Environment) -> subprocess.Popen[bytes]:
         command += [f"--nproc-per-node={ranks}"]
     write_config(request := job.folder(out).with_suffix(".py"), job.request)
     command += ["-m", "mmuda.apis.benchmarking.job", str(request)]
-    command += [str(job.folder(out)), str(out / ".reuse")]
+    command += [str(job.folder(out)), str(out / ".reuse"), get_device()]
     job.failure_file(out).unlink(missing_ok=True)
     with job.log(out).open("wb") as log:
         return subprocess.Popen(command, env=os.environ | place, stdout=log, stderr=log)

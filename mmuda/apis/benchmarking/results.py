@@ -1,6 +1,7 @@
 """Gather what a benchmark's runs left in their folders."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
@@ -10,7 +11,7 @@ from mmuda.engine.config_io import short_type
 from mmuda.engine.plan import SOURCE
 from mmuda.engine.run_data import leaves
 from mmuda.engine.run_folder import RESULT_FILE, RunFolder, as_json, read_result
-from mmuda.errors import some_of
+from mmuda.errors import UserError, some_of
 
 RESULTS_FORMAT = 1
 Record = dict[str, Any]
@@ -22,6 +23,16 @@ def is_finished(job: Job, out: Path) -> bool:
     asked = read_result(run.request) or {}
     same = {key: asked.get(key) for key in job.request} == as_json(job.request)
     return same and run.summary.exists()
+
+
+def check_replaceable(out: Path) -> None:
+    """An earlier benchmark's results may be replaced. Other files of those names may not."""
+    taken = [path for kind in ("json", "md", "png") if (path := out / f"results.{kind}").exists()]
+    stored = None
+    with suppress(ValueError):
+        stored = read_result(out / "results.json")
+    if taken and not (isinstance(stored, dict) and {"format", "cells"} <= stored.keys()):
+        raise UserError(f"{taken[0]} is not from an earlier benchmark. Choose another --out.")
 
 
 def gather(jobs: list[Job], out: Path) -> Record:
