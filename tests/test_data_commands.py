@@ -102,7 +102,8 @@ def test_predict_sees_the_same_scene_however_it_is_stored(trained, field, tmp_pa
     )
     assert 0 < (drawn != clean).any(axis=2).mean() < 0.8
     assert (np.asarray(Image.open(tmp_path / "drawn/a.tif")) == drawn).all()
-    assert Image.open(tmp_path / "drawn/ü.webp").size == (160, 96)
+    with Image.open(tmp_path / "drawn/ü.webp") as upright:
+        assert upright.size == (160, 96)
 
 
 @pytest.mark.parametrize(("format", "out"), [("coco", "x/a.json"), ("coco", "x"), ("yolo", "x")])

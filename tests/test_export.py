@@ -25,6 +25,7 @@ def test_the_export_is_a_flat_stock_config_with_exactly_its_weights(trained):
     cfg = Config.fromfile(trained / "detector.py")
     types = {node["type"] for node in walk(plain(cfg)) if "type" in node}
     assert "FasterRCNN" in types
+    assert cfg.test_pipeline == cfg.test_dataloader.dataset.pipeline  # MMDeploy reads the first.
     assert types.isdisjoint({"LabelledImages", "ImageFolder", "DetectionAP"})
 
     stored = torch.load(trained / "detector.pth", weights_only=True)

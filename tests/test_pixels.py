@@ -6,14 +6,17 @@ import cv2
 import mmcv
 import numpy as np
 import pytest
+import tifffile
+from mmengine.dataset import Compose
 from PIL import Image, ImageOps
 
 from mmuda.datasets import headers, images
+from mmuda.datasets.headers import UnreadableImage
 from mmuda.datasets.images import read_image_folder
 from mmuda.datasets.memory import remembering_data
 from mmuda.datasets.mmdet_datasets import ImageFolder
 from mmuda.datasets.overlap import find_overlap
-from mmuda.datasets.pixels import read_differently_by_stock, read_pixels
+from mmuda.datasets.pixels import is_misread_by_mmdet, read_pixels
 from mmuda.errors import UserError
 
 RGB = cv2.resize(np.random.default_rng(0).integers(0, 256, (3, 5, 3), np.uint8), (40, 24))
@@ -34,14 +37,16 @@ def turned(orientation):
     return exif
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "HEIF"])
 def test_every_orientation_is_made_upright_whatever_the_suffix(tmp_path, kind):
     for orientation in range(1, 9):
         picture = Image.fromarray(RGB)
-        picture.save(tmp_path / "a.bmp", kind, exif=turned(orientation), lossless=True, quality=100)
-        picture.info["exif"] = turned(orientation).tobytes()
+        exif = turned(orientation).tobytes()
+        picture.save(tmp_path / "a.bmp", kind, exif=exif, lossless=True, quality=100)
+        picture = Image.fromarray(RGB)
+        picture.info["exif"] = exif
         difference = seen_in_training(tmp_path) - np.asarray(ImageOps.exif_transpose(picture))
-        assert np.abs(difference).mean() <= (4 if kind == "JPEG" else 0)
+        assert np.abs(difference).mean() <= (5 if kind in ("JPEG", "AVIF", "HEIF") else 0)
 
 
 @pytest.mark.parametrize(
@@ -69,12 +74,12 @@ def test_deep_images_look_like_their_eight_bit_selves(tmp_path, name, factor, ch
     cv2.imwrite(str(tmp_path / name), RGB[..., channels].astype(np.uint16) * factor)
     assert (seen_in_training(tmp_path) == RGB[..., channels[2::-1]]).all()
     stock_agrees = np.abs(mmcv.imread(tmp_path / name) - read_pixels(tmp_path / name).astype(int))
-    flagged = list(read_differently_by_stock([tmp_path / name]))
-    assert bool(flagged) == (stock_agrees.max() > 1)
+    flagged = is_misread_by_mmdet(tmp_path / name, True)
+    assert flagged == (stock_agrees.max() > 1)
     assert flagged or factor == 257
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp", "avif", "heic"])
 def test_a_cut_file_is_found_even_where_too_many_are_there_to_decode(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(headers, "_DECODED_FILES", 0)
     Image.fromarray(RGB).save(whole := tmp_path / f"a.{suffix}")
@@ -132,3 +137,99 @@ def test_overlap_finds_copies_and_resaved_images_and_no_others(scenes, tmp_path)
     moved.save(tmp_path / "next.png")
     scored = [*tmp_path.iterdir(), *scenes.val.with_suffix("").iterdir()]
     assert find_overlap(scored, trained) == {copy: trained[3], resaved: trained[5]}
+
+
+@pytest.mark.parametrize("options", [{}, dict(progressive=True), dict(restart_marker_blocks=2)])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_data(tmp_path, options):
+    noisy = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    Image.fromarray(noisy).save(path := tmp_path / "a.jpg", **options)
+    whole, expected = path.read_bytes(), cv2.imread(str(path))
+    for lost in (1, 2):
+        path.write_bytes(whole[:-lost])
+        assert (read_pixels(path) == expected).all()
+    for lost in range(5, len(whole), 53):
+        path.write_bytes(whole[:-lost])
+        with pytest.raises(UnreadableImage):
+            read_pixels(path)
+
+
+def test_an_mpo_gives_its_first_picture_and_jpe_is_a_jpeg(tmp_path):
+    first, second = Image.fromarray(RGB), Image.fromarray(255 - RGB)
+    first.save(tmp_path / "a.mpo", save_all=True, append_images=[second], quality=100)
+    first.save(tmp_path / "b.JPE", "JPEG", quality=100)
+    records = read_image_folder(tmp_path).records
+    assert len(records) == 2
+    for record in records:
+        assert np.abs(read_pixels(record.path)[..., ::-1] - RGB.astype(int)).mean() < 4
+
+
+BANDS = np.dstack([RGB, 255 - RGB[..., :2]])
+GREY = dict(photometric="minisblack")
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (BANDS, dict(GREY, planarconfig="contig")),
+        (BANDS * np.uint16(257), dict(GREY, planarconfig="contig", compression="lzw")),
+        (BANDS * np.uint16(257), {}),
+        (np.moveaxis(BANDS * np.uint16(16), 2, 0), dict(GREY, planarconfig="separate")),
+        (BANDS, dict(photometric="rgb", planarconfig="contig", bigtiff=True)),
+        (RGB / np.float32(255), dict(photometric="rgb", tile=(16, 16), compression="zstd")),
+        (RGB / 255, dict(photometric="rgb", byteorder=">")),
+        (RGB.astype(np.float16), dict(photometric="rgb")),
+    ],
+)
+def test_float_and_multi_band_tiffs_give_their_first_three_bands(tmp_path, values, options):
+    tifffile.imwrite(path := tmp_path / "a.tif", values, **options)
+    assert (seen_in_training(tmp_path) == RGB).all()
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(UserError, match=r"a\.tif: not a readable image"):
+        read_image_folder(tmp_path)
+
+
+def test_a_deep_tiff_is_made_upright(tmp_path):
+    tag = (0x0112, "H", 1, 6, True)
+    tifffile.imwrite(tmp_path / "a.tif", RGB * np.uint16(257), extratags=[tag])
+    assert (seen_in_training(tmp_path) == np.rot90(RGB, -1)).all()
+
+
+def test_links_that_loop_are_passed_over(tmp_path):
+    (folder := tmp_path / "images").mkdir()
+    for path in (folder / "a.png", tmp_path / "outside.png"):
+        Image.fromarray(RGB).save(path)
+    for name, target in dict(itself="itself", here=".", up="..", ping="pong", pong="ping").items():
+        (folder / name).symlink_to(target)
+    assert [record.path for record in read_image_folder(folder).records] == [folder / "a.png"]
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        dict(type="Resize", scale=(160, 96), keep_ratio=True),
+        dict(type="Resize", scale=(160, 96), keep_ratio=True, backend="pillow"),
+        dict(type="Resize", scale_factor=0.05),
+        dict(type="FixScaleResize", scale=(160, 96), keep_ratio=True),
+        dict(type="FixShapeResize", width=160, height=96, keep_ratio=True),
+        dict(type="RandomResize", scale=(160, 96), ratio_range=(0.8, 1), keep_ratio=True),
+        dict(type="RandomChoiceResize", scales=[(160, 96)], keep_ratio=True),
+        dict(type="ResizeShortestEdge", scale=96, max_size=160, keep_ratio=True),
+    ],
+)
+@pytest.mark.parametrize("shape", [(4, 3000, 3), (3000, 4, 3)])
+def test_a_thin_strip_keeps_one_pixel(resize, shape):
+    resized = Compose([resize])(dict(img=np.full(shape, 200, np.uint8), img_shape=shape[:2]))
+    assert resized["img"].max() == 200
+    assert min(resized["scale_factor"]) > 0
+
+
+def test_a_deleted_image_is_passed_over_until_all_are_gone(tmp_path, capsys):
+    for name in "ab":
+        Image.fromarray(RGB).save(tmp_path / f"{name}.png")
+    dataset = ImageFolder(str(tmp_path), LOAD)
+    (tmp_path / "a.png").unlink()
+    assert {dataset[0]["img_path"] for _ in range(600)} == {str(tmp_path / "b.png")}
+    assert capsys.readouterr().err == f"skipped {tmp_path}/a.png: missing\n"
+    (tmp_path / "b.png").unlink()
+    with pytest.raises(UserError, match=r"The images are gone: .*\.png is missing"):
+        dataset[0]

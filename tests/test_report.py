@@ -14,7 +14,7 @@ import pytest
 from helpers import edited_copy, summary
 from PIL import Image
 
-from mmuda.apis import export, predict
+from mmuda.apis import predict
 from mmuda.engine import report_records
 from mmuda.engine.config_io import read_config
 from mmuda.report.analysis import Finding, feature_map, hits, suggest_threshold
@@ -129,11 +129,8 @@ def test_without_val_all_that_needs_no_labels_is_there(odd_run):
     assert "<img" not in page
 
 
-def test_exports_say_when_stock_mmdet_would_misread_the_images(odd_run, trained, tmp_path):
-    export(odd_run.path / "source/final.pth", tmp_path)
-    for folder in (odd_run.path, tmp_path):
-        assert "read_pixels" in (folder / "detector.py").read_text(encoding="utf-8")
-        assert "a<i>{{x}}.png" in read_config(folder / "detector.py").unusual_images
+def test_the_report_says_when_stock_mmdet_would_misread_the_images(odd_run, trained):
+    assert "a<i>{{x}}.png" in read_config(odd_run.path / "detector.py").unusual_images
     assert "read_pixels" in page_of(odd_run.path)
     assert "read_pixels" not in page_of(trained)
 

@@ -64,7 +64,9 @@ def test_only_the_detector_is_taken_from_a_stored_config(described, scenes, tmp_
     described["model"]["backbone"]["type"] = "mmdet.models.backbones.ResNet"
     described["test_dataloader"]["dataset"]["type"] = "bystander.Data"
     export(checkpoint(tmp_path / "a.pth", detector=described), tmp_path / "out")
-    assert plain(read_config(tmp_path / "out/detector.py")) == clean
+    exported = plain(read_config(tmp_path / "out/detector.py"))
+    assert exported.keys() - clean.keys() == {"test_pipeline", "visualizer", "default_hooks"}
+    assert {key: exported[key] for key in clean} == clean
 
     write_config(tmp_path / "flat.py", clean)
     text = "import bystander\ny = __import__('bystander')\n" + (tmp_path / "flat.py").read_text()

@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, changed, summary, weights
 
 from mmuda.apis import export, predict, train
+from mmuda.engine.config_io import read_config
 
 
 @pytest.fixture
@@ -32,6 +33,7 @@ def test_its_detector_predicts_what_it_did(run, name, beside):
 def test_its_checkpoint_exports_and_its_summary_is_kept(run):
     export(run / "global_align/final.pth", "again")
     assert not changed(weights(run / "detector.pth"), weights("again/detector.pth"))
+    assert {"test_pipeline", "visualizer"} <= read_config("again/detector.py").keys()
     stored = summary(run)
     assert train(run / "config.py", work_dir=run, resume=True) == stored
 

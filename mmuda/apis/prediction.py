@@ -49,24 +49,24 @@ def stream_predictions(
     amp: bool = False,
     device: str | None = None,
 ) -> Iterator[tuple[str, list[Detection]]]:
-    """`predict` in constant memory: each image's name and detections. `out` appears at the end."""
+    """`predict` as a stream of each image's name and detections. `out` appears at the end."""
     if min_score is not None and not 0 <= min_score <= 1:
         raise UserError(f"--min-score {min_score} is out of range. Give a number from 0 to 1.")
     shown = REVIEW_SCORE if min_score is None else min_score
     floor = (min_score or 0) if format == "list" else shown
     images = Path(images)
     single = images.is_file() and images.suffix.lower() in IMAGE_SUFFIXES
-    root, problems = images.parent if single else images, list[str]()
-    total = 1 if single else sum(1 for _ in find_images(images, problems))
+    root, problems, notes = images.parent if single else images, list[str](), list[str]()
+    paths = [str(images)] if single else find_images(images, problems, notes)
+    total = len(paths)
     out, draw = (None if path is None else Path(path) for path in (out, draw))
     check_outputs(images, out, draw, format)
     detector = ExportedDetector(model, amp=amp, device=device)
-    report_problems(problems)
+    report_problems(problems, notes)
 
     done = 0
     with ExitStack() as stack:
         outputs = open_outputs(stack, detector.classes, root, out, draw, format, shown)
-        paths = [str(images)] if single else find_images(images, [])
         for sample in detector.detect_files(paths, total):
             found = sample.pred_instances[sample.pred_instances.scores >= floor]
             name = Path(sample.img_path).relative_to(root)

@@ -1,6 +1,8 @@
 """An image's size and soundness, mostly without decoding it: a folder may hold 100,000."""
 
+import io
 import os
+import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,18 +10,29 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from PIL import ExifTags, Image
+from pillow_heif import register_heif_opener
+
+lazy from mmuda.datasets.tiff import TiffBands
 
 MAX_PIXELS = 150_000_000
+JPEG_END = b"\xff\xd9"
 # Found by content, whatever the extension. Pillow's other formats include some that run programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "HEIF")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TAIL = 4096
 _DECODED_BYTES, _DECODED_FILES = 16 << 20, 1000
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles"
 Tag = ExifTags.Base
 
+register_heif_opener()
+
 
 class UnreadableImage(Exception):
     """The message is the cause, without the path."""
+
+
+class MissingImage(UnreadableImage):
+    pass
 
 
 class Header(NamedTuple):
@@ -34,13 +47,13 @@ class Header(NamedTuple):
 
 @contextmanager
 def opened(path: str | Path) -> Iterator[Any]:
-    """A Pillow image. Whatever goes wrong while it is open becomes an `UnreadableImage`."""
+    """A Pillow image or `TiffBands`. Any error while it is open becomes an `UnreadableImage`."""
     if not os.path.isfile(path):
-        raise UnreadableImage("missing")
+        raise MissingImage("missing")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Damaged EXIF, and Pillow's own limit on pixels.
-            with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
+            with open(path, "rb") as file, _open(file) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 yield image
@@ -61,8 +74,12 @@ def read_header(path: str | Path, *, decode: bool = False) -> Header:
         orientation = _orientation(image)
         # Damage inside a JPEG blots the picture, but doesn't stop its decoder.
         if (decode and kind != "JPEG") or not _ends_well(image, kind):
-            image.draft("L", (1, 1))
-            image.load()
+            try:
+                image.draft("L", (1, 1))
+                image.load()
+            except OSError:
+                if kind != "JPEG" or not _lacks_only_its_end_marker(Path(path).read_bytes()):
+                    raise
             if kind == "PNG":  # Its EXIF may follow the pixels.
                 orientation = _orientation(image)
         ordinary = kind == "JPEG" or (
@@ -88,6 +105,20 @@ def read_headers(
             problems.append(f"{path}: {error}")
 
 
+def _open(file: BinaryIO) -> Any:
+    is_tiff = file.read(4) in _TIFF_STARTS
+    file.seek(0)
+    return (is_tiff and TiffBands.of(file)) or Image.open(file, formats=_FORMATS)
+
+
+def _lacks_only_its_end_marker(jpeg: bytes) -> bool:
+    """If no data is missing, then bytes put before the end marker can't change the pixels."""
+    fillers = (b"", b"\x5a" * 256, b"\xc3" * 256)
+    endings = (io.BytesIO(jpeg.rstrip(b"\xff") + filler + JPEG_END) for filler in fillers)
+    first, *others = (Image.open(each, formats=["JPEG"]).tobytes() for each in endings)
+    return all(other == first for other in others)
+
+
 def _stored_size(image: Any) -> tuple[int, int]:
     if image.format == "TIFF":  # Only some versions of Pillow have turned `size` already.
         return image.tag_v2[Tag.ImageWidth], image.tag_v2[Tag.ImageLength]
@@ -98,6 +129,8 @@ def _orientation(image: Any) -> int:
     """From EXIF alone. Pillow's `getexif` would decode a PNG, and obey XMP, which viewers don't."""
     if image.format == "TIFF":
         tags = image.tag_v2
+    elif image.format == "BANDS":
+        tags = {Tag.Orientation: image.orientation}
     elif "exif" in image.info:
         tags = Image.Exif()
         try:
@@ -111,8 +144,8 @@ def _orientation(image: Any) -> int:
 
 def _is_deep(image: Any) -> bool:
     """The mode doesn't tell: Pillow calls 16-bit colour "RGB"."""
-    if image.format == "TIFF":
-        return max(image.tag_v2.get(Tag.BitsPerSample, (1,))) > 8
+    if image.format == "BANDS":
+        return image.deep
     return image.format == "PNG" and ";16" in image.tile[0][3]
 
 
@@ -120,9 +153,11 @@ def _ends_well(image: Any, kind: str) -> bool:
     """The common damage is a copy that was cut short."""
     if kind == "WEBP":  # Opening it has checked its length.
         return True
+    if kind == "BANDS":
+        return image.is_whole
     size, tail = _tail(image.fp)
     if kind == "JPEG":
-        return tail.rstrip(b"\0\r\n").endswith(b"\xff\xd9")
+        return tail.rstrip(b"\0\r\n").endswith(JPEG_END)
     if kind == "PNG":
         return tail[-8:-4] == b"IEND" and b"eXIf" not in tail
     if kind == "TIFF":
@@ -133,7 +168,20 @@ def _ends_well(image: Any, kind: str) -> bool:
     if kind == "BMP":
         _, _, start, (_, stride, *_) = image.tile[0]
         return image.tile[0][0] == "raw" and start + stride * image.height <= size
-    return False
+    return kind in ("AVIF", "HEIF") and _boxes_fit(image.fp, size)
+
+
+def _boxes_fit(file: BinaryIO, size: int) -> bool:
+    """AVIF and HEIF files are a row of boxes, each of which starts with its length."""
+    start = 0
+    while start + 16 <= size:
+        file.seek(start)
+        length, _, long_length = struct.unpack(">I4sQ", file.read(16))
+        length = long_length if length == 1 else length
+        if length < 8:
+            return False
+        start += length
+    return start == size
 
 
 def _tail(file: BinaryIO) -> tuple[int, bytes]:

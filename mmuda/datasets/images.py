@@ -2,11 +2,11 @@
 
 import os
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
+from mmuda.datasets.derived_images import find_derived
 from mmuda.datasets.headers import read_headers
 from mmuda.datasets.memory import remembered
 from mmuda.datasets.records import Collection, Record
@@ -14,7 +14,7 @@ from mmuda.datasets.tree import IMAGE_SUFFIXES, suffix_of, walk_files
 from mmuda.errors import UserError, some_of
 
 _VIDEO = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".flv")
-_UNREAD = (".heic", ".heif", ".avif", ".gif", ".jp2", ".jxl", ".dng", ".dcm", ".pgm", ".ppm")
+_UNREAD = (".gif", ".jp2", ".jxl", ".dng", ".dcm", ".pgm", ".ppm")
 OTHER_MEDIA = _VIDEO + _UNREAD
 
 
@@ -22,31 +22,38 @@ OTHER_MEDIA = _VIDEO + _UNREAD
 def read_image_folder(folder: Path) -> Collection:
     """Every image in a folder and below it. No other file is opened, so no label can leak in."""
     data = Collection(folder, [])
-    paths = list(find_images(folder, data.problems))
+    paths = find_images(folder, data.problems, data.notes)
     for index, header in read_headers(paths, data.problems):
         data.records.append(Record(Path(paths[index]), header.width, header.height))
     data.check_not_empty()
     return data
 
 
-def find_images(folder: Path, problems: list[str]) -> Iterator[str]:
-    """One at a time, in order. At the end, videos and the like are added to `problems`."""
+def find_images(folder: Path, problems: list[str], notes: list[str]) -> list[str]:
+    """In order. Videos and the like are added to `problems`; masks and previews to `notes`."""
     if not folder.is_dir():
         cause = "is a file" if folder.exists() else "does not exist"
         raise UserError(f"{folder} {cause}. Give a folder of images.{media_advice([str(folder)])}")
-    others, empty = [], True
+    images, others = [], []
     for path in walk_files(folder):
         if (suffix := suffix_of(path)) in IMAGE_SUFFIXES:
-            empty = False
-            yield path
+            images.append(path)
         elif suffix in OTHER_MEDIA:
             others.append(path)
-    if empty:
+    if not images:
         raise UserError(
             f"{folder} holds no images. Give a folder with {', '.join(IMAGE_SUFFIXES)} files."
             + media_advice(others)
         )
     problems += describe_other_media(others)
+    if derived := find_derived(str(folder), images):
+        places = sorted({os.path.dirname(path) for path in derived})
+        notes.append(
+            f"passed over {len(derived)} masks, previews or thumbnails of other images, such as "
+            f"{os.path.basename(min(derived))}, in {some_of(places)}. To use them, give a folder "
+            "that holds only them"
+        )
+    return [path for path in images if path not in derived]
 
 
 def describe_other_media(paths: list[str]) -> list[str]:

@@ -1,15 +1,15 @@
 """The pixels that training, scoring, prediction and drawing all see."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from mmuda.datasets.headers import Header, UnreadableImage, opened, read_header
+from mmuda.datasets.contrast import by_bit_depth, stretched
+from mmuda.datasets.headers import JPEG_END, Header, UnreadableImage, opened, read_header
 
-_SENSOR_BITS = (8, 10, 12, 14, 16)
 # By EXIF orientation: whether to swap the axes, then the steps along rows and columns.
 _UPRIGHT = {
     1: (False, 1, 1),
@@ -23,12 +23,15 @@ _UPRIGHT = {
 }
 
 
-def read_pixels(path: str | Path) -> np.ndarray:
-    """(height, width, 3) uint8 in BGR order, upright, without alpha; or `UnreadableImage`."""
+def read_pixels(path: str | Path, *, stretch_contrast: bool = True) -> np.ndarray:
+    """(height, width, 3) uint8 in BGR order, upright, without alpha; or `UnreadableImage`.
+
+    Without `stretch_contrast`, a 16-bit or float image is scaled by its bit depth alone.
+    """
     header = read_header(path)
     pixels = _decode(path, cv2.IMREAD_COLOR) if header.ordinary else None
     if pixels is None or pixels.shape[:2] != (header.height, header.width):
-        pixels = _read_unusual(path, header)
+        pixels = _read_unusual(path, header, stretch_contrast)
     if pixels.shape[:2] != (header.height, header.width):
         raise UnreadableImage("its header and its pixels disagree on its size")
     return pixels
@@ -39,49 +42,46 @@ def read_picture(path: str | Path) -> Image.Image:
     return Image.fromarray(read_pixels(path)[..., ::-1])
 
 
-def read_differently_by_stock(paths: Iterable[str | Path]) -> Iterator[Path]:
-    """The images that mmdet's own loader fails on, or sees otherwise. Unusual ones are decoded."""
-    for path in paths:
-        try:
-            if not read_header(path).ordinary:
-                ours, stock = read_pixels(path), _decode(path, cv2.IMREAD_COLOR)
-                # One level is only another way of rounding.
-                if stock is None or stock.shape != ours.shape or cv2.absdiff(ours, stock).max() > 1:
-                    yield Path(path)
-        except UnreadableImage:
-            continue
+def is_misread_by_mmdet(path: str | Path, stretch_contrast: bool) -> bool:
+    """Whether mmdet's own loader gives other pixels, or fails on a 16-bit or float image."""
+    ours = read_pixels(path, stretch_contrast=stretch_contrast)
+    if (stock := _decode(path, cv2.IMREAD_COLOR)) is None:
+        return read_header(path).deep
+    # A difference of one level is only another way of rounding.
+    return stock.shape != ours.shape or bool(cv2.absdiff(ours, stock).max() > 1)
 
 
 def _decode(path: str | Path, flags: int) -> np.ndarray | None:
     try:
-        return cv2.imdecode(np.fromfile(path, np.uint8), flags)
-    except cv2.error:
+        # OpenCV refuses a JPEG that lacks its end marker, and ignores a spare one in any format.
+        return cv2.imdecode(np.frombuffer(Path(path).read_bytes() + JPEG_END, np.uint8), flags)
+    except cv2.error, OSError:
         return None
 
 
-def _read_unusual(path: str | Path, header: Header) -> np.ndarray:
+def _read_unusual(path: str | Path, header: Header, stretch_contrast: bool) -> np.ndarray:
     with opened(path) as image:
-        turned = image.format == "TIFF"  # Both libraries turn a TIFF as they decode it.
-        if not header.deep:
+        turned = image.format == "TIFF"  # Pillow turns a TIFF as it decodes it.
+        if not header.deep and image.format != "BANDS":
             pixels = np.asarray(image.convert("RGB"))[..., ::-1]
-        elif len(image.getbands()) == 1:
-            pixels = np.dstack([_eight_bits(np.asarray(image))] * 3)
-        else:  # Pillow keeps only the high byte of deep colour.
-            deep = _decode(path, cv2.IMREAD_UNCHANGED)
-            if deep is None:
-                raise ValueError("OpenCV can't decode it")
-            deep = np.atleast_3d(deep)
-            pixels = _eight_bits(deep[..., :3] if deep.shape[2] >= 3 else deep[..., [0, 0, 0]])
+        else:
+            pixels = _samples(path, image)
+            if stretch_contrast and image.format == "BANDS" and image.no_data is not None:
+                pixels = np.where(pixels == image.no_data, np.nan, pixels)
+            pixels = (stretched if header.deep and stretch_contrast else by_bit_depth)(pixels)
+            pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
     swap, down, across = _UPRIGHT[1 if turned else header.orientation]
-    return np.ascontiguousarray((pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across])
+    return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across].copy()
 
 
-def _eight_bits(values: np.ndarray) -> np.ndarray:
-    """Files don't say how many bits the sensor had, so take the fewest that hold the values."""
-    if values.dtype.kind == "f":
-        values = np.nan_to_num(values, posinf=0, neginf=0)
-        if values.max() <= 1:
-            values = values * 255 + 0.5
-    top = float(values.max())
-    span = next((1 << bits for bits in _SENSOR_BITS if top < 1 << bits), top + 1)
-    return (values.astype(np.float32) * (256 / span)).clip(0, 255).astype(np.uint8)
+def _samples(path: str | Path, image: Any) -> np.ndarray:
+    """The first three bands in BGR order or, if there are fewer, the first."""
+    if image.format == "BANDS":
+        bands = image.load()
+        return bands[..., 2::-1] if bands.shape[2] >= 3 else bands[..., :1]
+    if len(image.getbands()) == 1:
+        return np.atleast_3d(np.asarray(image))
+    # Pillow keeps only the high byte of 16-bit colour.
+    if (colour := _decode(path, cv2.IMREAD_UNCHANGED)) is None:
+        raise ValueError("OpenCV can't decode it")
+    return colour[..., :3]

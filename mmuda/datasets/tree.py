@@ -6,7 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
+    *(".png", ".bmp", ".webp", ".tif", ".tiff", ".avif", ".heic", ".heif", ".hif"),
+)
 IMAGE_FOLDERS = ("images", "JPEGImages", "image_2", "image", "imgs", "img", "data")
 LABEL_FOLDERS = ("labels", "Annotations", "annotations", "label_2", "label", "xmls", "xml", "ann")
 ROLES = {name.lower() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
@@ -22,15 +25,19 @@ def walk_files(folder: str | Path, visited: set[str] | None = None) -> Iterator[
         return
     visited.add(real)
     with os.scandir(folder) as entries:
-        names = sorted((entry.name, entry.is_dir()) for entry in entries)
+        # Unlike the entry's own is_dir, os.path.isdir doesn't raise on a link to itself.
+        names = sorted(
+            (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
+            for entry in entries
+        )
     prefix = os.path.join(folder, "")
     for name, is_folder in names:
         if name.startswith(".") or name in _SYSTEM_FOLDERS:
             continue
-        if is_folder:
-            yield from walk_files(prefix + name, visited)
-        else:
+        if not is_folder:
             yield prefix + name
+        elif not is_within(real, os.path.realpath(prefix + name)):  # A link back up is a loop.
+            yield from walk_files(prefix + name, visited)
 
 
 def suffix_of(path: str) -> str:

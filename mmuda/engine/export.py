@@ -7,22 +7,30 @@ from typing import Any
 
 from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS
 
+from mmuda.datasets.loading import LOADER, LoadPixels
 from mmuda.engine.checkpoints import Checkpoint, write_checkpoint
-from mmuda.engine.config_io import plain, short_type, walk, write_config
+from mmuda.engine.config_io import Settings, plain, short_type, walk, write_config
 from mmuda.engine.console import say
+from mmuda.engine.image_reading import (
+    STRETCH_CONTRAST,
+    UNUSUAL_IMAGES,
+    exported_pipeline,
+    stretches_contrast,
+    was_stretched,
+    without_backend,
+)
+from mmuda.engine.unaugmented import unaugmented
 from mmuda.engine.unusual_images import unusual_images
 from mmuda.engine.weights import without_pretrained
 from mmuda.errors import UserError, some_of
 from mmuda.models.dss import fold_scales
 
 CONFIG_FILE, WEIGHTS_FILE = "detector.py", "detector.pth"
-# The key of an export that names some of the run's images which stock mmdet would misread.
-UNUSUAL_IMAGES = "unusual_images"
 LOADER_ADVICE = """\
-mmdet's own loader reads some of this run's images differently from how training saw them.
-Give mmdet their pixels, not their paths:
-    from mmuda.datasets.pixels import read_pixels
-    inference_detector(model, read_pixels(path))"""
+mmdet's own loader reads some of this run's images differently from how training saw them, so
+this detector loads image files with mmuda. Where mmuda is not installed, a path is an error:
+pass 8-bit BGR arrays, as mmuda.datasets.pixels.read_pixels(path, stretch_contrast=...) gives
+them with the stretch_contrast of detector.py."""
 _STOCK = ("mmcv", "mmdet", "mmengine", "torch")
 
 
@@ -53,7 +61,8 @@ def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[st
         node.pop("_scope_", None)
         if (node.get("conv_cfg") or {}).get("type") == "DSSConv":
             del node["conv_cfg"]
-    if unusual := cfg.get(UNUSUAL_IMAGES) or unusual_images(cfg):
+    stretch = exported[STRETCH_CONTRAST] = stretches_contrast(cfg)
+    if unusual := cfg.get(UNUSUAL_IMAGES) or unusual_images(cfg, stretch):
         exported[UNUSUAL_IMAGES] = list(unusual)
     if modules := _own_modules(exported):
         exported["custom_imports"] = dict(imports=modules)
@@ -63,13 +72,14 @@ def detector_config(cfg: dict[str, Any], class_groups: Sequence[Any]) -> dict[st
 def _own_modules(config: dict[str, Any]) -> list[str]:
     """What must be imported for the types that stock mmdet lacks, be they ours or the user's."""
     names = {node["type"] for node in walk(config) if isinstance(node.get("type"), str)}
+    names.discard(LOADER)  # Ours only extends the stock one.
     found = (registry.get(name) for name in names for registry in (MODELS, TASK_UTILS, TRANSFORMS))
     modules = {kind.__module__ for kind in found if kind}
     return sorted(module for module in modules if module.partition(".")[0] not in _STOCK)
 
 
 def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
-    config = checkpoint["meta"]["detector"]
+    config = _for_mmdets_tools(checkpoint["meta"]["detector"])
     metainfo = config["test_dataloader"]["dataset"]["metainfo"]
     state = {
         key: value.contiguous() for key, value in fold_scales(checkpoint["state_dict"]).items()
@@ -81,6 +91,24 @@ def export_detector(checkpoint: Checkpoint, folder: Path) -> None:
     write_config(folder / CONFIG_FILE, config, comment=LOADER_ADVICE if unusual else "")
     if unusual:
         say(f"Note, for images such as {some_of(unusual)}:\n{LOADER_ADVICE}")
+
+
+def _for_mmdets_tools(detector: Settings) -> Settings:
+    """A checkpoint's detector, with the keys that `DetInferencer` and MMDeploy read."""
+    config = plain(detector) | {STRETCH_CONTRAST: was_stretched(detector)}
+    dataset = config["test_dataloader"]["dataset"]
+    dataset["pipeline"] = without_backend(dataset["pipeline"])
+    if config.get(UNUSUAL_IMAGES):
+        dataset["pipeline"] = exported_pipeline(config)
+        needed = config.get("custom_imports", {}).get("imports", [])
+        config["custom_imports"] = dict(
+            imports=[*needed, LoadPixels.__module__], allow_failed_imports=not needed
+        )
+    return config | dict(
+        test_pipeline=dataset["pipeline"],
+        visualizer=dict(type="DetLocalVisualizer", name="visualizer"),
+        default_hooks={},
+    )
 
 
 def detector_sides(detector: dict[str, Any]) -> list[int] | None:
@@ -108,5 +136,7 @@ def inference_pipeline(cfg: dict[str, Any]) -> list[Any]:
     steps = next((node["pipeline"] for node in nodes if "pipeline" in node), None)
     steps = cfg.get("test_pipeline") if steps is None else steps
     if steps is None:
+        steps = unaugmented(plain(cfg.get("train_dataloader") or {}).get("dataset"))
+    if steps is None:
         raise UserError("The config doesn't say how to read images for testing. Set test_pipeline.")
-    return [step for step in plain(steps) if short_type(step) != "LoadAnnotations"]
+    return [step for step in without_backend(steps) if short_type(step) != "LoadAnnotations"]

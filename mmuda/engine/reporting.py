@@ -15,11 +15,11 @@ from mmuda.engine.console import say
 from mmuda.engine.export import (
     CONFIG_FILE,
     LOADER_ADVICE,
-    UNUSUAL_IMAGES,
     WEIGHTS_FILE,
     detector_config,
     palette,
 )
+from mmuda.engine.image_reading import UNUSUAL_IMAGES, exported_pipeline
 from mmuda.engine.plan import SOURCE, is_auxiliary
 from mmuda.engine.report_samples import Detector, compare
 from mmuda.engine.run_data import leaves, target_leaf
@@ -82,7 +82,7 @@ def write_run_report(
             colours=palette(len(summary["classes"])),
             unusual_images=exported.get(UNUSUAL_IMAGES),
             loader_advice=LOADER_ADVICE,
-            needs_import=bool(exported.get("custom_imports")),
+            needs_import=_needs_imports(exported),
             failures=failures,
             version=__version__,
         )
@@ -92,8 +92,13 @@ def write_run_report(
         attempt("its page", write)
 
 
+def _needs_imports(exported: Settings) -> bool:
+    imports = exported.get("custom_imports")
+    return bool(imports and not imports.get("allow_failed_imports"))
+
+
 def _open_data(cfg: Settings, exported: Settings) -> dict[str, Any]:
-    pipeline = exported["test_dataloader"]["dataset"]["pipeline"]
+    pipeline = exported_pipeline(exported)
     by_role = dict(
         source=leaves(cfg["train_dataloader"]),
         target=[target_leaf(cfg)] if cfg.get("target_dataset") else [],

@@ -1,44 +1,52 @@
 """Find out whether stock mmdet would read a run's images as training does."""
 
 from collections import defaultdict
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mmdet.registry import DATASETS
+
 from mmuda.datasets.headers import UnreadableImage, read_header
-from mmuda.datasets.images import read_image_folder
-from mmuda.datasets.labelled import read_labelled
 from mmuda.datasets.memory import remembered
-from mmuda.datasets.pixels import read_differently_by_stock
-from mmuda.engine.config_io import walk
+from mmuda.datasets.mmdet_datasets import ImageFolder
+from mmuda.datasets.pixels import is_misread_by_mmdet
+from mmuda.engine.config_io import Settings, plain
+from mmuda.engine.run_data import leaves
+from mmuda.errors import UserError
 
-_HEADERS_READ, _DECODED_PER_KIND, _NAMED = 5000, 8, 3
+_HEADERS_READ, _DECODED_PER_KIND, _NAMED = 5000, 16, 3
 
 
-def unusual_images(cfg: dict[str, Any]) -> list[str]:
+def unusual_images(cfg: Settings, stretch_contrast: bool) -> list[str]:
     """The names of a few source and target images that mmdet's own loader sees otherwise."""
-    sources = (n for n in walk(cfg.get("train_dataloader")) if n.get("type") == "LabelledImages")
-    roots = [(leaf["data_root"], True) for leaf in sources]
-    target = cfg.get("target_dataset")
-    if target and target.get("type", "ImageFolder") == "ImageFolder":
-        roots.append((target["data_root"], False))
+    datasets = leaves(cfg.get("train_dataloader"))
+    if target := cfg.get("target_dataset"):
+        datasets.append({"type": "ImageFolder", **target})
     names = []
-    for root, labelled in roots:
-        if Path(root).exists():  # A config can be exported far from its data.
-            names += _in_data(Path(root), labelled)
+    for dataset in datasets:
+        names += _in_dataset(Path(), plain(dataset) | dict(pipeline=[]), stretch_contrast)
     return names[:_NAMED]
 
 
 @remembered
-def _in_data(root: Path, labelled: bool) -> list[str]:
-    records = (read_labelled(root, "train") if labelled else read_image_folder(root)).records
+def _in_dataset(_: Path, config: Settings, stretch_contrast: bool) -> list[str]:
+    try:
+        dataset: Any = DATASETS.build(config)
+    except OSError, UserError:  # A config can be exported far from its data.
+        return []
+    if not (stretch_contrast or isinstance(dataset, ImageFolder)):
+        return []  # It is read by mmdet's own loader.
     kinds = defaultdict(list)  # Decoding is slow, and images of one kind fare alike.
-    for record in records[:: len(records) // _HEADERS_READ + 1]:
-        try:
-            header = read_header(record.path)
-        except UnreadableImage:
-            continue
-        if not header.ordinary:
-            kinds[record.path.suffix, header.deep, header.orientation].append(record.path)
-    suspects = (path for paths in kinds.values() for path in paths[:_DECODED_PER_KIND])
-    return [path.name for path in islice(read_differently_by_stock(suspects), _NAMED)]
+    for index in range(0, len(dataset), len(dataset) // _HEADERS_READ + 1):
+        path = Path(dataset.get_data_info(index).get("img_path", ""))
+        with suppress(UnreadableImage):
+            if not (header := read_header(path)).ordinary:
+                kinds[path.suffix, header.deep, header.orientation].append(path)
+    names: list[str] = []
+    for paths in kinds.values():
+        for path in paths[:: len(paths) // _DECODED_PER_KIND + 1]:
+            with suppress(UnreadableImage):
+                if len(names) < _NAMED and is_misread_by_mmdet(path, stretch_contrast):
+                    names.append(path.name)
+    return names
