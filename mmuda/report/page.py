@@ -24,7 +24,7 @@ def render_page(**content: Any) -> str:
 
 
 def data_url(picture: Image.Image) -> str:
-    picture, stored = picture.copy(), io.BytesIO()
-    picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    picture.save(stored, "JPEG", quality=85)
+    zoom, stored = min(_PICTURE_SIDE / max(picture.size), 1), io.BytesIO()
+    width, height = (max(round(zoom * side), 1) for side in picture.size)  # Strips keep one pixel.
+    picture.resize((width, height), reducing_gap=2).save(stored, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(stored.getvalue()).decode()}"
