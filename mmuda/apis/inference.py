@@ -21,6 +21,7 @@ from mmuda.engine.checkpoints import classes_of, read_checkpoint
 from mmuda.engine.config_io import read_config
 from mmuda.engine.console import report_problems
 from mmuda.engine.export import CONFIG_FILE, WEIGHTS_FILE, detection_cap
+from mmuda.engine.image_reading import exported_pipeline
 from mmuda.errors import UserError
 from mmuda.evaluation import ImageResult, Scores, coco_ap
 from mmuda.files import StrPath
@@ -48,7 +49,7 @@ class ExportedDetector:
         init_default_scope("mmdet")
         self.classes = classes_of(checkpoint)
         self.class_map = ClassMap(cfg.get("class_groups", self.classes))
-        self.pipeline = cfg.test_dataloader.dataset.pipeline
+        self.pipeline = exported_pipeline(cfg)
         self.max_detections = detection_cap(cfg.model)
         self.model = build_for_inference(cfg.model, checkpoint["state_dict"], weights)
 

@@ -15,11 +15,12 @@ from mmuda.engine.checkpoints import read_checkpoint
 from mmuda.engine.config_io import override, plain, read_config
 from mmuda.engine.export import (
     CONFIG_FILE,
-    UNUSUAL_IMAGES,
     WEIGHTS_FILE,
     detector_config,
     export_detector,
+    inference_pipeline,
 )
+from mmuda.engine.image_reading import STRETCH_CONTRAST, UNUSUAL_IMAGES, was_stretched
 from mmuda.engine.plan import RUN_KEYS, model_of_stage
 from mmuda.engine.run_data import leaves
 from mmuda.engine.stored_configs import UntrustedConfig, vetted_detector, vetted_groups
@@ -120,13 +121,16 @@ def export(checkpoint: StrPath, out: StrPath, *, config: StrPath | None = None) 
         if config is None:
             detector = vetted_detector(described)
         else:
-            detector = plain(read_config(config)) | dict(train_dataloader=None, target_dataset=None)
+            detector = plain(read_config(config))
+            detector["test_pipeline"] = inference_pipeline(detector)
+            detector |= dict(train_dataloader=None, target_dataset=None)
             detector["model"] = model_of_stage(detector, stored["meta"].get("stage"))
     except UntrustedConfig as error:
         raise UserError(
             f"{checkpoint} can't be exported on its own word: {error}. If the run is yours, add "
             "--config RUN/config.py."
         ) from error
+    detector[STRETCH_CONTRAST] = was_stretched(described)
     if isinstance(unusual := described.get(UNUSUAL_IMAGES), list):
         detector[UNUSUAL_IMAGES] = [str(name) for name in unusual]
     stored["meta"]["detector"] = detector_config(detector, groups)

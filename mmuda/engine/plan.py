@@ -56,6 +56,7 @@ RUN_KEYS = (
         "randomness",
         "select",
         "stages",
+        "stretch_contrast",
         "sync_bn",
         "test_cfg",
         "test_dataloader",

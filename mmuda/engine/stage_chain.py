@@ -9,6 +9,7 @@ from mmuda.engine.domains import mix_domains
 from mmuda.engine.export import detector_config, inference_pipeline
 from mmuda.engine.flips import flips_horizontally
 from mmuda.engine.guard import DEFAULTS
+from mmuda.engine.image_reading import STRETCH_CONTRAST, read_as
 from mmuda.engine.labelling import configure_labeller, teach, write_labels
 from mmuda.engine.plan import SOURCE, stage_configs
 from mmuda.engine.reporting import record_curves
@@ -38,9 +39,10 @@ def auxiliary_kind(stage: dict[str, Any]) -> Auxiliary | None:
 
 
 def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, Any]]:
-    stages = stage_configs(cfg)
+    detector = detector_config(cfg, class_map.groups)
+    stages = stage_configs(cfg | {STRETCH_CONTRAST: detector[STRETCH_CONTRAST]})
     # The detector that the next stage starts from, and the one that adaptation began with.
-    model, weights = detector_config(cfg, class_map.groups)["model"], cfg.get("load_from")
+    model, weights = detector["model"], cfg.get("load_from")
     unadapted = None
     for index, stage in enumerate(stages):
         name = stage["stage"]
@@ -50,7 +52,7 @@ def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, A
         if name != SOURCE:
             stage["randomness"]["seed"] = derive_seed(stage["randomness"]["seed"], name)
         if kind := auxiliary_kind(stage):
-            kind.configure(stage, class_map.names, detector_config(cfg, class_map.groups))
+            kind.configure(stage, class_map.names, detector)
             stage.update(load_from=None, dss=None, guard=None)
         else:
             stage["detector"] = detector_config(cfg | {"model": stage["model"]}, class_map.groups)
@@ -62,6 +64,7 @@ def chained_stages(cfg: dict[str, Any], class_map: ClassMap) -> list[dict[str, A
             stage["guard"] = _guard_settings(stage, unadapted)
             model, weights = stage["detector"]["model"], str(Path(stage["work_dir"], FINAL_FILE))
         _connect_data(stage, stages[:index], class_map.names)
+        read_as(stage, detector)
         record_curves(stage)
     return stages
 

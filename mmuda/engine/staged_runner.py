@@ -18,6 +18,7 @@ from mmuda.engine.config_io import plain
 from mmuda.engine.console import closing_table, say
 from mmuda.engine.export import detector_config, export_detector
 from mmuda.engine.failures import explaining_shortages
+from mmuda.engine.image_reading import read_as, stored_detector
 from mmuda.engine.main_rank import on_main_rank
 from mmuda.engine.plan import SOURCE, is_auxiliary, model_of_stage, stage_entries
 from mmuda.engine.preflight import check_stage
@@ -108,6 +109,7 @@ class StagedRunner:
             class_map = ClassMap(groups or source or classes).in_order(classes)
             apply_classes(cfg, class_map, ("test_dataloader",))
         without_pretrained(cfg["model"])
+        read_as(cfg, stored_detector(Path(cfg["load_from"])))
         if tta:
             cfg["model"] = dict(cfg["tta_model"], module=cfg["model"])
         training = ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler")
