@@ -65,7 +65,8 @@ def test_eval_equals_pycocotools_whatever_the_ids(trained, scenes, tmp_path):
 @pytest.mark.parametrize("crowd", [0, 1])
 def test_only_objects_count_against_the_cap_on_detections(trained, scenes, tmp_path, capsys, crowd):
     def fill(coco):
-        coco["annotations"] += [dict(coco["annotations"][0], iscrowd=crowd)] * 200
+        first = dict(coco["annotations"][0], iscrowd=crowd)
+        coco["annotations"] += [dict(first, bbox=[at / 2, 0, 9, 9]) for at in range(200)]
 
     evaluate(trained, edited_copy(scenes.val, tmp_path / "val.json", fill))
     assert ("Raise max_per_img" in capsys.readouterr().err) == (not crowd)
@@ -101,6 +102,43 @@ def test_random_detections_score_as_in_pycocotools(scenes, seed):
     assert_equal_scores(
         coco_ap(results, names), pycocotools_scores(scenes.source, detections), 1e-9
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_crowds_ties_and_many_detections_score_as_in_pycocotools(seed):
+    rng, results, truth, found = random.Random(seed), [], [], []
+
+    def entry(image, corners, label, **extra):
+        x1, y1, x2, y2 = corners
+        box = dict(bbox=[x1, y1, x2 - x1, y2 - y1], area=(x2 - x1) * (y2 - y1))
+        return dict(box, image_id=image, category_id=label, **extra)
+
+    # Whole coordinates on a small canvas tie IoUs, and put some of them exactly on a threshold.
+    for image, (objects, detections) in enumerate([(25, 250), (0, 5), (4, 0), (8, 20)]):
+        results.append(result := ImageResult([], [], [], []))
+        for index in range(objects + detections):
+            x, y, label = rng.randrange(8), rng.randrange(8), rng.randrange(2)
+            corners = [x, y, x + rng.randint(4, 8), y + rng.randint(4, 8)]
+            if index < objects:
+                crowd = rng.random() < 0.2
+                result.truth.append(dict(bbox=corners, bbox_label=label, ignore_flag=crowd))
+                truth.append(entry(image, corners, label, iscrowd=int(crowd), id=len(truth) + 1))
+            else:
+                result.boxes.append(corners)
+                result.labels.append(label)
+                result.scores.append(score := rng.randrange(1, 6) / 5)
+                found.append(entry(image, corners, label, score=score))
+    coco = COCO()
+    images, categories = ([dict(id=at) for at in range(count)] for count in (4, 2))
+    coco.dataset = dict(info={}, images=images, categories=categories, annotations=truth)
+    coco.createIndex()
+    reference = COCOeval(coco, coco.loadRes(found), "bbox")
+    reference.params.maxDets, reference.params.areaRng = [1000], reference.params.areaRng[:1]
+    reference.evaluate()
+    reference.accumulate()
+    precision = 100 * reference.eval["precision"][..., 0, 0]  # (IoU, recall, class)
+    expected = precision[0].mean(), precision.mean(), list(precision[0].mean(0))
+    assert_equal_scores(coco_ap(results, ["a", "b"]), expected, 1e-9)
 
 
 def test_a_class_without_boxes_is_left_out_and_no_detections_score_zero():

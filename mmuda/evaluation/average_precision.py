@@ -1,15 +1,12 @@
-"""COCO's AP, computed by pycocotools on ids of our own, so a file's ids can't affect it."""
+"""COCO's AP, computed by faster-coco-eval on ids of our own, so a file's ids can't affect it."""
 
-import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from faster_coco_eval import COCO, COCOeval_faster
 
 Annotation = dict[str, Any]
 
@@ -67,14 +64,13 @@ def coco_ap(results: Sequence[ImageResult], classes: Sequence[str]) -> Scores:
 
 
 def _precision(truth: list[Annotation], found: list[Annotation]) -> np.ndarray:
-    """One class's, as (IoU, recall). Given all, pycocotools visits each image for each class."""
+    """One class's, as (IoU, recall). Given all classes, COCOeval visits each image for each."""
     images = {entry["image_id"] for entry in (*truth, *found)}
-    with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_index(truth, images), _index(found, images), "bbox")
-        evaluation.params.areaRng = evaluation.params.areaRng[:1]
-        evaluation.params.maxDets = [len(found) + 1]
-        evaluation.evaluate()
-        evaluation.accumulate()
+    evaluation = COCOeval_faster(_index(truth, images), _index(found, images), "bbox")
+    evaluation.params.areaRng = evaluation.params.areaRng[:1]
+    evaluation.params.maxDets = [len(found) + 1]
+    evaluation.evaluate()
+    evaluation.accumulate()
     return 100 * evaluation.eval["precision"][:, :, 0, 0, 0]
 
 
@@ -85,12 +81,7 @@ def _annotation(image: int, box: Sequence[float], **extra: float) -> Annotation:
 
 
 def _index(annotations: list[Annotation], images: set[int]) -> COCO:
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in images],
-        "categories": [{"id": 0}],
-        # From 1: pycocotools takes a match with id 0 for a miss.
-        "annotations": [dict(entry, id=index) for index, entry in enumerate(annotations, 1)],
-    }
-    coco.createIndex()
-    return coco
+    # Ids start from 1, because COCOeval takes a match with id 0 for a miss.
+    numbered = [dict(entry, id=index) for index, entry in enumerate(annotations, 1)]
+    listed = [{"id": image} for image in images]
+    return COCO({"images": listed, "categories": [{"id": 0}], "annotations": numbered})
