@@ -1,14 +1,17 @@
 """Small data sets in each format, written without any of mmuda's code."""
 
+import csv
 import io
 import json
 import random
+import shutil
 from functools import cache
-from xml.sax.saxutils import escape
+from pathlib import Path
+from urllib.parse import quote
+from xml.sax.saxutils import escape, quoteattr
 
 from PIL import Image
 
-FORMATS = ("coco", "voc", "yolo", "kitti")
 NAMES = ["car", "traffic light", "no", "人", 'a<b>&"c', "../{{x}}"]
 LINE = "0 0.5 0.5 0.25 0.5\n"  # (15, 5, 25, 15) in the default image
 
@@ -67,7 +70,7 @@ def random_truth(seed):
 
 
 def export(root, format, truth, untidy=False):
-    texts = {"coco": _coco, "voc": _voc, "yolo": _yolo, "kitti": _kitti}[format](truth, untidy)
+    texts = FORMATS[format](truth, untidy)
     if untidy:
         texts = {
             name: f"\n{text}\n".replace("\n", "\r\n\r\n").encode("utf-8-sig")
@@ -134,3 +137,90 @@ def _kitti(truth, untidy):
         _label(name, "txt"): _lines([(n, 0.0, 0, -10, *at, *[-1] * 7) for n, *at in boxes], untidy)
         for name, (_, _, boxes) in truth.items()
     }
+
+
+def _labelme(truth, untidy):
+    def shape(name, x1, y1, x2, y2):
+        if untidy:  # Drawn from the bottom left.
+            return dict(label=name, points=[[x1, y2], [x2, y1]], shape_type="rectangle")
+        return dict(label=name, points=[[x1, y1], [x2, y1], [x1, y2]], shape_type="polygon")
+
+    return {
+        _label(name, "json"): json.dumps(
+            dict(shapes=[shape(*box) for box in boxes], imagePath=name, imageWidth=width)
+            | dict(imageHeight=height, imageData=None),
+            sort_keys=untidy,
+        )
+        for name, (width, height, boxes) in truth.items()
+    }
+
+
+def cvat(*images, meta=""):
+    """Each image is its attributes and its shapes."""
+    elements = "".join(f"<image {attributes}>{shapes}</image>\n" for attributes, shapes in images)
+    return f'<?xml version="1.0"?>\n<annotations><meta>{meta}</meta>\n{elements}</annotations>'
+
+
+def _cvat(truth, untidy):
+    def box(name, x1, y1, x2, y2):
+        return f'<box label={quoteattr(name)} xtl="{x1}" ytl="{y1}" xbr="{x2}" ybr="{y2}"/>\n'
+
+    images = (
+        (f'name="{name}" width="{width}" height="{height}"', "".join(box(*b) for b in boxes))
+        for name, (width, height, boxes) in truth.items()
+    )
+    return {"annotations.xml": cvat(*images)}
+
+
+def studio_task(image, *regions, size=(40, 20), **annotation):
+    stated = dict(from_name="label", original_width=size[0], original_height=size[1])
+    result = [dict(stated, id=f"r{at}", value=region) for at, region in enumerate(regions)]
+    return dict(id=1, data=dict(image=image), annotations=[dict(annotation, result=result)])
+
+
+def _label_studio(truth, untidy):
+    tasks = []
+    for name, (width, height, boxes) in truth.items():
+        regions = [
+            dict(x=100 * x1 / width, y=100 * y1 / height, rectanglelabels=[label])
+            | dict(width=100 * (x2 - x1) / width, height=100 * (y2 - y1) / height)
+            for label, x1, y1, x2, y2 in boxes
+        ]
+        url = f"/data/local-files/?d={quote(name)}"
+        if untidy:  # JSON-MIN
+            sized = [dict(r, original_width=width, original_height=height) for r in regions]
+            tasks.append(dict(annotator=1, photo=url, label=sized))
+        else:
+            tasks.append(studio_task(url, *regions, size=(width, height), completed_by=1))
+    return {"project.json": json.dumps(tasks, indent=1)}
+
+
+def _csv(truth, untidy):
+    rows = [["filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax"]]
+    for name, (width, height, boxes) in truth.items():
+        for label, *corners in boxes or [("", "", "", "", "")]:
+            sides = [str(side).replace(".", "," if untidy else ".") for side in corners]
+            rows.append([name, width, height, label, *sides])
+    text = io.StringIO()
+    csv.writer(text, delimiter=";" if untidy else ",", lineterminator="\n").writerows(rows)
+    return {"labels.csv": text.getvalue()}
+
+
+FORMATS = {
+    "coco": _coco,
+    "voc": _voc,
+    "yolo": _yolo,
+    "kitti": _kitti,
+    "labelme": _labelme,
+    "cvat": _cvat,
+    "label-studio": _label_studio,
+    "csv": _csv,
+}
+
+
+def flat(record):
+    return [(box.name, *(round(side, 2) for side in box.corners)) for box in record.boxes]
+
+
+def zipped(folder, file):
+    return Path(shutil.make_archive(file.with_suffix(""), "zip", folder))

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -57,7 +58,7 @@ def test_a_conversion_replaces_only_a_conversion_and_never_hides_corrected_label
     for _ in range(2):
         assert mmuda("convert", tmp_path, "--out", tmp_path / "out.json") == 0
     assert mmuda("convert", tmp_path / "out.json", "--out", tmp_path / "out.json") == 2
-    write(tmp_path, {"1.txt": LINE * 3})
+    write(tmp_path, {"1.txt": LINE + "0 .2 .2 .1 .1\n0 .7 .7 .1 .1"})
     assert apis.inspect(tmp_path)["boxes"] == {"car": 3}
     assert (tmp_path / "mine.json").read_text() == "{}"
 
@@ -114,7 +115,7 @@ def test_a_model_labelled_set_reads_back_and_is_never_replaced(trained, field, f
     boxes = [box for record in records for box in record.boxes]
     assert len(records) == 4
     assert [box.name for box in boxes] == [detection["category"] for detection in found] != []
-    sides = [[x1, y1, x2 - x1, y2 - y1] for _, (x1, y1, x2, y2), _ in boxes]
+    sides = [[x1, y1, x2 - x1, y2 - y1] for _, (x1, y1, x2, y2), *_ in boxes]
     np.testing.assert_allclose(sides, [detection["bbox"] for detection in found], atol=1e-3)
     written = contents(field.parent)
     assert any(b"Model-labelled" in (content or b"") for content in written.values())
@@ -130,6 +131,35 @@ def test_class_names_stay_text_in_a_written_set(tmp_path, writer):
     with writer(tmp_path / "set", classes, "about") as add:
         add(record.path.relative_to(tmp_path), record)
     assert read_everything(tmp_path / "set").records[0].boxes == boxes
+
+
+def test_yolo_labels_are_written_where_trainers_look_for_them(tmp_path):
+    image = write(tmp_path, {"1.jpg": None}) / "1.jpg"
+    expected = {
+        "images/a.jpg": "labels/a.txt",
+        "images/day/a.jpg": "labels/day/a.txt",
+        "images/day/images/a.jpg": "images/day/labels/a.txt",
+        "images/images/b/images/c/a.jpg": "images/images/b/labels/c/a.txt",
+    }
+    with yolo_folder(tmp_path / "set", list(expected), "about") as add:
+        for name in expected:  # Each image's box is named after it.
+            box = Box(name, (10, 5, 20, 10))
+            add(Path(name).relative_to("images"), Record(image, 40, 20, (box,)))
+    for number, labels in enumerate(expected.values()):
+        assert (tmp_path / "set" / labels).read_text().startswith(f"{number} ")
+    records = read_everything(tmp_path / "set").records
+    assert {r.boxes[0].name: r.path for r in records} == {n: tmp_path / "set" / n for n in expected}
+
+
+def test_a_coco_file_without_annotations_is_named_and_not_converted(tmp_path, capsys):
+    empty = json.loads(coco("1.jpg")) | dict(annotations=[], categories=[])
+    write(tmp_path, {"1.jpg": None, "a.json": json.dumps(empty)})
+    assert apis.inspect(tmp_path)["problems"] == [
+        f"{tmp_path}/a.json: it lists images, but no boxes"
+    ]
+    assert mmuda("convert", tmp_path, "--out", tmp_path / "out.json") == 2
+    assert "a.json" in capsys.readouterr().err
+    assert not (tmp_path / "out.json").exists()
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@ import os
 import time
 
 import pytest
-from exports import FORMATS, LINE, coco, export, image, random_truth, voc, write
+from exports import LINE, coco, cvat, flat, image, studio_task, voc, write
 from helpers import ROOT
 
-from mmuda.apis import convert, inspect
+from mmuda.apis import inspect
 from mmuda.datasets.labelled import read_everything, read_labelled
 from mmuda.errors import UserError
 
@@ -15,28 +15,14 @@ CAR = ("car", 15, 5, 25, 15)
 XML = voc(CAR)
 KITTI = "car 0.00 0 -1.5 15 5 25 15 1 1 1 0 0 0 0\n"
 NAMED = {"classes.txt": "car\nbus"}
-
-
-def flat(record):
-    return [(box.name, *(round(side, 2) for side in box.corners)) for box in record.boxes]
+CVAT_CAR = '<box label="car" xtl="15" ytl="5" xbr="25" ybr="15"/>'
+STUDIO_CAR = dict(x=37.5, y=25, width=25, height=50, rectanglelabels=["car"])
+LABELME = json.dumps(dict(shapes=[dict(label="car", points=[[15, 5], [25, 15]])]))
+HEADER = "filename,class,xmin,ymin,xmax,ymax\n"
 
 
 def names(data, root):
     return [os.path.relpath(record.path, root) for record in data.records]
-
-
-@pytest.mark.parametrize("untidy", [False, True])
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("seed", range(4))
-def test_what_is_written_is_read_back_and_survives_conversion(tmp_path, seed, format, untidy):
-    truth = random_truth(seed)
-    root = export(tmp_path / "set", format, truth, untidy)
-    convert(root, tmp_path / "elsewhere/out.json")
-    assert read_everything(root).format == format
-    for data in (read_labelled(root, "train"), read_everything(tmp_path / "elsewhere/out.json")):
-        read = [(record.width, record.height, flat(record)) for record in data.records]
-        assert dict(zip(names(data, root / "images"), read, strict=True)) == truth
-        assert data.problems == []
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="../shared/formats is absent")
@@ -240,6 +226,67 @@ LAYOUTS = {
         "train/a.jpg",
         "val/e\u0301.jpg",
     ),
+    "cvat project, with subsets": (
+        {
+            "annotations.xml": cvat(
+                *((f'name="1.jpg" subset="{s}"', CVAT_CAR) for s in ("Train", "Validation")),
+                meta="<project/>",
+            ),
+            **dict.fromkeys(["images/Train/1.jpg", "images/Validation/1.jpg"]),
+        },
+        "images/Train/1.jpg",
+        "images/Validation/1.jpg",
+    ),
+    "label studio coco, local files and signed links": (
+        {
+            "train.json": coco("/data/local-files/?d=home%2Fme%2Fday%2F1.jpg"),
+            "val.json": coco("https://bucket.invalid/night/1.jpg?Signature=a/b.c"),
+            **dict.fromkeys(["day/1.jpg", "night/1.jpg"]),
+        },
+        "day/1.jpg",
+        "night/1.jpg",
+    ),
+    "label studio json, beside the files that were uploaded": (
+        {
+            "project-1.json": json.dumps(
+                [studio_task("/data/upload/1/3a7f10c2-1.jpg", STUDIO_CAR, size=(400, 200))]
+            ),
+            "photos/1.jpg": None,
+        },
+        "photos/1.jpg",
+        "photos/1.jpg",
+    ),
+    "roboflow csv, with and without a header": (
+        {
+            "train/_annotations.csv": HEADER + "1.jpg,car,15,5,25,15",
+            "valid/_annotations.csv": "1.jpg,15,5,25,15,car",
+            **dict.fromkeys(["train/1.jpg", "valid/1.jpg"]),
+        },
+        "train/1.jpg",
+        "valid/1.jpg",
+    ),
+    "a spreadsheet with a title, sizes of boxes and a column for the split": (
+        {
+            "boxes.CSV": "sep=\t\nMy boxes\n\nLabel\tX\tY\tWidth\tHeight\tImage ID\tSplit\n"
+            "car\t15\t5\t10\t10\t1\ttrain\n\t\t\ncar\t15\t5\t10\t10\t2\tvalid",
+            **dict.fromkeys(["images/1.jpg", "images/2.jpg"]),
+        },
+        "images/1.jpg",
+        "images/2.jpg",
+    ),
+    "voc, with the table and the labelme files that it was made from": (
+        {"1.jpg": None, "1.xml": XML, "1.json": LABELME.replace("car", "old")}
+        | {"labels.csv": HEADER + "1.jpg,old,1,1,9,9"},
+        "1.jpg",
+        "1.jpg",
+    ),
+    "yolo, with a coco file that has no annotations": (
+        NAMED
+        | {"1.jpg": None, "1.txt": LINE}
+        | {"a.json": json.dumps(json.loads(coco("1.jpg")) | dict(annotations=[]))},
+        "1.jpg",
+        "1.jpg",
+    ),
     "a voc polygon": (
         {
             "1.jpg": None,
@@ -272,15 +319,44 @@ def test_a_part_of_a_data_set_finds_the_rest(tmp_path, part):
     assert (names(data, tmp_path), flat(data.records[0])) == (["images/b/1.jpg"], [CAR])
 
 
-def test_data_yaml_prefers_its_own_folder_and_otherwise_follows_its_path(tmp_path):
-    settings = f"path: {tmp_path}/old\ntrain: images/train\nnames: [car]"
-    files = {"images/train/1.jpg": None, "labels/train/1.txt": LINE, "data.yaml": settings}
-    for folder in ("old", "new"):
-        write(tmp_path / folder, files)
-    write(tmp_path, {"configs/set.yaml": settings})
-    for given, folder in (("new", "new"), ("configs/set.yaml", "old")):
-        data = read_labelled(tmp_path / given, "train")
-        assert names(data, tmp_path) == [f"{folder}/images/train/1.jpg"]
+def yolo_set(root, *stems):
+    files = {f"images/train/{stem}.jpg": None for stem in stems}
+    files |= {f"labels/train/{stem}.txt": LINE for stem in stems}
+    listed = "\n".join(f"./images/train/{stem}.jpg" for stem in stems)
+    return write(root, files | {"all.txt": listed})
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "path: ../datasets/target\ntrain: images/train",
+        "path: ROOT/datasets/target\ntrain: images/train\nval: images/val",
+        "path: datasets/target\ntrain: all.txt",
+        "path: target\ntrain: [images/train]",
+        "train: ../datasets/target/images/train",
+        "train: ROOT/datasets/target/all.txt",
+    ],
+)
+def test_a_valid_path_in_data_yaml_wins_over_the_folders_beside_it(tmp_path, paths):
+    yolo_set(tmp_path / "datasets/target", "1")
+    source = write(yolo_set(tmp_path / "source", "1", "2"), {"images/val/3.jpg": None})
+    write(source, {"target.yaml": paths.replace("ROOT", str(tmp_path)) + "\nnames: [car]"})
+    for data in (
+        read_labelled(source / "target.yaml", "train"),
+        read_everything(source / "target.yaml"),
+    ):
+        assert names(data, tmp_path) == ["datasets/target/images/train/1.jpg"]
+        assert flat(data.records[0]) == [CAR]
+    with pytest.raises(UserError, match=r"target.yaml puts train in .*, but there is also"):
+        read_labelled(source, "train")
+    write(source, {"data.yaml": "path: ../gone\ntrain: images/train\nnames: [car]"})
+    assert names(read_labelled(source, "train"), source) == [f"images/train/{n}.jpg" for n in "12"]
+
+
+def test_darknets_eval_names_a_metric_and_not_a_split(tmp_path):
+    yolo_set(yolo_set(tmp_path, "1") / "coco", "2")
+    write(tmp_path, {"obj.data": "train = all.txt\neval=coco"})
+    assert names(read_labelled(tmp_path / "obj.data", "val"), tmp_path) == ["images/train/1.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -351,7 +427,10 @@ def test_a_declared_folder_may_be_a_link_to_one_beside_it(tmp_path):
 
 def test_class_names_that_look_alike_are_one(tmp_path):
     spellings = ("caf\u00e9 car", " cafe\u0301\u00a0car")
-    write(tmp_path, {"1.jpg": None, "1.xml": voc(*((name, 1, 1, 9, 9) for name in spellings))})
+    write(
+        tmp_path,
+        {"1.jpg": None, "1.xml": voc(*((name, len(name), 1, 19, 9) for name in spellings))},
+    )
     assert inspect(tmp_path)["boxes"] == {spellings[0]: 2}
     assert inspect(tmp_path, classes=[f"a={spellings[1]}"])["boxes"] == {"a": 2}
 
@@ -384,10 +463,19 @@ ENTITIES = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'
         ({"a.json": coco("1.jpg"), "b.json": coco("1.jpg")}, "no single one is the train split"),
         ({"a.json": coco("2.jpg"), "x/2.jpg": None, "y/2.jpg": None}, "2.jpg, which could be"),
         ({"a.json": "[" * 10**5}, "a.json can't be read as JSON"),
-        ({"a.xml": "<annotations><image/></annotations>"}, "CVAT's own XML.*export as COCO"),
-        ({"1.json": '{"version": "5", "shapes": []}'}, "labelme's own JSON.*labelme2coco"),
-        ({"p.json": '[{"annotations": [{"from_name": 1}]}]'}, "Label Studio's own JSON"),
-        ({"_annotations.csv": "filename,class,xmin"}, "labels in CSV"),
+        ({"a.xml": "<annotations><image/></annotations>"}, "a.xml, image 0: 'name' is missing"),
+        ({"a.xml": "<annotations><track/></annotations>"}, "a.xml is 'CVAT for video'"),
+        ({"1.json": LABELME.replace("25", "NaN")}, r"1.json, shapes\[0\]: nan is not a coord"),
+        ({"p.json": '[{"annotations": [{"from_name": 1}]}]'}, "p.json, entry 1: 'data' is miss"),
+        ({"p.json": '{"result": [{"from_name": 1}]}'}, "p.json is one Label Studio task"),
+        ({"a.csv": "filename,class,xmin"}, "a.csv is a table of boxes with missing"),
+        ({"a.csv": HEADER + "\n1.jpg,car,15,5,,15"}, "a.csv, line 3: '' is not a coordinate"),
+        ({"a.csv": HEADER + "1.jpg,car,15,5,5,25,15"}, "a.csv, line 2: it has more cells"),
+        ({"a.csv": HEADER.encode("utf-16")}, "a.csv, line 1: not UTF-8"),
+        ({"a.csv": HEADER + "1.jpg,car,1,1,9,9\n1.jpg,Car,2,2,9,9"}, "classes 'Car' .* and 'car'"),
+        ({"a.csv": HEADER + "1.jpg,car,.1,.1,.5,.5"}, "a.csv, line 2: .* fractions"),
+        ({"a.json": coco("1.jpg", bbox=[0.4, 0.2, 0.3, 0.5])}, r"a.json, annot.* fractions"),
+        ({"1.xml": voc(("car", 0.1, 0.1, 0.5, 1))}, "1.xml: .* fractions"),
         ({"1.txt": "A red car, by night."}, "holds no labels"),
     ],
 )

@@ -1,20 +1,28 @@
 """`mmuda convert`: any readable data set as COCO JSON. It imports no torch."""
 
 import os
+import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from mmuda.datasets.archives import is_archive, unpacked
 from mmuda.datasets.classes import ClassMap
-from mmuda.datasets.coco_folder import CONVERTED, is_converted
 from mmuda.datasets.labelled import read_everything
+from mmuda.datasets.listing_files import CONVERTED, is_converted
 from mmuda.datasets.records import Collection
 from mmuda.datasets.writers import coco_file
 from mmuda.errors import UserError
 from mmuda.files import StrPath
 
+_COPIED_MARK = ".copied-by-mmuda"
+
 
 def convert(data: StrPath, out: StrPath, *, classes: Sequence[str] | None = None) -> Collection:
-    """Write all splits, each image once, and return what was written. No image is copied."""
+    """Write all splits, each image once, and return what was written.
+
+    Only a .zip's images are copied: for `--out x.json`, into the folder `x_images`.
+    """
     data, out = Path(data), Path(out)
     if out.suffix.lower() != ".json":
         raise UserError(f"--out {out}: give a file whose name ends in .json.")
@@ -23,8 +31,14 @@ def convert(data: StrPath, out: StrPath, *, classes: Sequence[str] | None = None
     read = read_everything(data)
     if out.exists() and read.format == "coco" and _is_among(out, data):
         raise UserError(f"{out} is a part of {data}, which is being read. Choose another --out.")
+    if read.format != "images" and not any(record.boxes for record in read.records):
+        causes = "".join(f"\n  {problem}" for problem in read.problems[:5])
+        raise UserError(f"{data} has no boxes to convert. Export its labels again.{causes}")
     if classes:
         read = ClassMap.parse(classes).apply(read)
+    if is_archive(data):
+        copies = out.absolute().with_name(f"{out.stem}_images")
+        data, read = copies, _with_images_copied(read, unpacked(data), copies)
     folders = {os.path.abspath(record.path.parent) for record in read.records}
     root = os.path.commonpath(folders)
     if data.is_dir() and Path(root).is_relative_to(os.path.abspath(data)):
@@ -33,6 +47,21 @@ def convert(data: StrPath, out: StrPath, *, classes: Sequence[str] | None = None
         for record in read.records:
             add(Path(os.path.abspath(record.path)).relative_to(root), record)
     return read
+
+
+def _with_images_copied(data: Collection, archive: Path, folder: Path) -> Collection:
+    """The unpacked `archive` is in a cache, which a file that is kept must not depend on."""
+    if folder.exists() and not (folder / _COPIED_MARK).exists():
+        raise UserError(f"{folder} exists, and the images would go there. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _COPIED_MARK).touch()
+    root = os.path.commonpath([archive, *(record.path.parent for record in data.records)])
+    records = []
+    for record in data.records:
+        copy = folder / record.path.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        records.append(record._replace(path=shutil.copyfile(record.path, copy)))
+    return replace(data, records=records)
 
 
 def _is_among(file: Path, data: Path) -> bool:

@@ -71,5 +71,5 @@ def _refusal(name: str, kind: str, more: str = "") -> UserError:
     return UserError(
         f"{name} is {kind}, and only mmdet's can be adapted. Leave out --weights: a detector is "
         "then trained on --source, which can be the data set that this model was trained on, in "
-        f"COCO, VOC, YOLO or KITTI format.{more}"
+        f"COCO, VOC, YOLO or any other format that `mmuda inspect` reads.{more}"
     )

@@ -43,15 +43,18 @@ def inspect(data: StrPath, *, classes: Sequence[str] | None = None) -> Inspectio
                 f"for. The boxes are {some_of(whole.classes_with_boxes(), 30) or 'none'}"
             )
     counts: Counter[str] = Counter()
-    sizes, crowds = [], 0
+    sizes, crowds, difficult = [], 0, 0
     for record in kept.records:
         crowds += len({box.corners for box in record.boxes if box.crowd})
-        for name, (x1, y1, x2, y2), crowd in record.boxes:
+        difficult += sum(box.difficult for box in record.boxes)
+        for name, (x1, y1, x2, y2), crowd, _ in record.boxes:
             if not crowd:
                 counts[name] += 1
                 sizes.append(math.sqrt((x2 - x1) * (y2 - y1)))
     if crowds:
         notes.append(f"{crowds} regions to ignore (iscrowd or DontCare) are not counted")
+    if difficult:
+        notes.append(f"{difficult} boxes are difficult: they are trained on, but not scored")
     return Inspection(
         format=kept.format,
         images=len(kept.records),

@@ -1,6 +1,7 @@
 """Results as text for a terminal."""
 
 from mmuda.apis.inspection import Inspection
+from mmuda.datasets.records import FORMAT_NAMES
 
 _PROBLEMS_SHOWN = 50
 
@@ -15,7 +16,7 @@ def describe_scores(ap50: float, ap: float, per_class: dict[str, float | None]) 
 
 def describe_inspection(found: Inspection) -> str:
     splits = ", ".join(f"{split} {count}" for split, count in found["splits"].items())
-    kind = "no labels" if found["format"] == "images" else f"{found['format'].upper()} labels"
+    kind = f"{FORMAT_NAMES.get(found['format'], 'no')} labels"
     lines = [f"{found['images']} images, {kind}" + (f"; {splits}" if splits else "")]
     if boxes := found["boxes"]:
         lines.append(f"{sum(boxes.values())} boxes, at most {found['most_boxes']} in an image:")

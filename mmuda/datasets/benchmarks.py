@@ -44,7 +44,8 @@ class SIM10k(LabelledImages):
         super().__init__(**options)
 
     def read_labels(self, path: Path, split: str) -> Collection:
-        return read_sim10k(path, self.share, self.seed)
+        data = read_sim10k(path, self.share, self.seed)
+        return data.for_scoring() if split == "val" else data
 
 
 @DATASETS.register_module()

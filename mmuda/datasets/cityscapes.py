@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import find_objects
 
+from mmuda.datasets.archives import cache_folder
 from mmuda.datasets.images import stated_size
 from mmuda.datasets.layout import expect, expect_beside
 from mmuda.datasets.records import Box, Collection, Record
@@ -69,8 +70,8 @@ def _mask_of(root: Path, image: Path) -> Path:
 def _cached_boxes(masks: list[Path]) -> dict[Path, list[Any]]:
     """Decoding every mask takes minutes. The cache is the user's, as the data may be read-only."""
     stamps = [(str(mask.resolve()), mask.stat().st_mtime_ns, mask.stat().st_size) for mask in masks]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mmuda")
-    cache = folder / f"cityscapes_{hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]}.json"
+    digest = hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+    cache = cache_folder() / f"cityscapes_{digest}.json"
     if cache.exists():
         boxes = json.loads(cache.read_bytes())
     else:
@@ -81,7 +82,7 @@ def _cached_boxes(masks: list[Path]) -> dict[Path, list[Any]]:
     return dict(zip(masks, boxes, strict=True))
 
 
-def _boxes_of_mask(path: Path) -> list[Box]:
+def _boxes_of_mask(path: Path) -> list[Any]:
     """A pixel is `class * 1000 + instance`, or a bare class id for a group."""
     try:
         with Image.open(path) as mask:
@@ -92,7 +93,5 @@ def _boxes_of_mask(path: Path) -> list[Box]:
     for value, region in enumerate(regions, 1):
         if region and (name := CLASSES.get(value // 1000 or value)):
             rows, columns = region
-            boxes.append(
-                Box(name, (columns.start, rows.start, columns.stop, rows.stop), value < 1000)
-            )
+            boxes.append((name, (columns.start, rows.start, columns.stop, rows.stop), value < 1000))
     return boxes

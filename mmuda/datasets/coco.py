@@ -1,35 +1,24 @@
 """Read COCO JSON."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from mmuda.datasets.coco_images import find_coco_images
 from mmuda.datasets.foreign import refuse_foreign
-from mmuda.datasets.headers import read_headers
 from mmuda.datasets.label_files import read_json
-from mmuda.datasets.records import (
-    Box,
-    Collection,
-    NoImages,
-    Record,
-    StatedSizes,
-    class_name,
-    hull,
-    stated_sides,
-)
-from mmuda.datasets.tree import Tree
+from mmuda.datasets.listing import ListedImage, Listing, corners_error
+from mmuda.datasets.records import Box, class_name, is_set, stated_sides
+from mmuda.datasets.shapes import coordinate, hull, is_number, rotated_box
 from mmuda.errors import UserError
 
 _NO = (None, 0, "", "0", "0.0", "false", "False")
 
 
-def read_coco(file: Path, tree: Tree | None = None, *, decode: bool = False) -> Collection:
-    """One file. Images that aren't in a usual place are looked for in `tree`, or around it."""
+def parse_coco(file: Path) -> Listing:
     coco = read_json(file, _without_mask)
     try:
-        return _parse(file, coco, tree, decode)
+        return _parse(file, coco)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         refuse_foreign([str(file)])
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -46,48 +35,28 @@ def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def _parse(file: Path, coco: dict[str, Any], tree: Tree | None, decode: bool) -> Collection:
+def _parse(file: Path, coco: dict[str, Any]) -> Listing:
     categories = _by_id(file, coco["categories"], "categories")
     names = {key: _name(file, category) for key, category in categories.items()}
-    images, annotations = _by_id(file, coco["images"], "images"), coco["annotations"]
-    if not images:
-        raise NoImages(f"{file} lists no images. Export the data set again.")
+    images = {
+        key: ListedImage(str(image["file_name"]), stated_sides(image.get))
+        for key, image in _by_id(file, coco["images"], "images").items()
+    }
+    _add_boxes(file, coco["annotations"], images, names)
+    if _areas_are_of_corners(coco["annotations"]):
+        raise corners_error(file, "each 'area' is (x2 - x1) * (y2 - y1)")
+    listing = Listing(file, "coco", "annotations[{}]", list(images.values()))
     # By id, so that the order of the file's entries decides nothing.
-    ordered = sorted(names, key=lambda key: (len(key), key))
-    data = Collection(file, [], list(dict.fromkeys(names[key] for key in ordered)), format="coco")
-    boxes = _boxes_by_image(file, annotations, images, names)
-    annotations.clear()
-
-    info = coco.get("info")
-    root = info.get("image_root") if isinstance(info, dict) else None
-    paths = find_coco_images(
-        file, [str(image["file_name"]) for image in images.values()], root, tree
-    )
-    sizes, records = StatedSizes(), dict[str, Record]()
-    keys = list(images)
-    for at, header in read_headers(paths, data.problems, decode=decode):
-        key, path, kept = keys[at], paths[at], []
-        for index, box in boxes.pop(key, ()):
-            if data.has_area(box, header.width, header.height):
-                kept.append(box)
-            else:
-                data.drop(box, f"{file}, annotations[{index}]")
-        record = Record(Path(path), header.width, header.height, tuple(kept))
-        sizes.compare(file, stated_sides(images[key].get), record)
-        if first := records.get(path):  # Each entry may hold a part of its boxes.
-            data.notes.append(f"{file} lists {path} again; it is read once, with all its boxes")
-            record = record._replace(boxes=tuple(dict.fromkeys(first.boxes + record.boxes)))
-        records[path] = record
-    sizes.check()
-    data.records = list(records.values())
-    data.check_not_empty()
-    return data
+    listing.classes = [names[key] for key in sorted(names, key=lambda key: (len(key), key))]
+    if isinstance(info := coco.get("info"), dict) and isinstance(info.get("image_root"), str):
+        listing.image_root = info["image_root"]
+    listing.may_hold_corners = listing.image_root is None  # Otherwise mmuda wrote the file.
+    return listing
 
 
-def _boxes_by_image(
-    file: Path, annotations: list[Any], images: dict[str, Any], names: dict[str, str]
-) -> dict[str, list[tuple[int, Box]]]:
-    boxes = defaultdict(list)
+def _add_boxes(
+    file: Path, annotations: list[Any], images: dict[str, ListedImage], names: dict[str, str]
+) -> None:
     for index, annotation in enumerate(annotations):
         try:
             image, category = _id(annotation["image_id"]), _id(annotation["category_id"])
@@ -97,14 +66,26 @@ def _boxes_by_image(
                     f"{key} {annotation[key]} is not defined in the file. "
                     "Define it, or remove the annotation."
                 )
-            boxes[image].append((index, _box(annotation, names[category])))
+            images[image].add(_box(annotation, names[category]), index)
         except KeyError as error:
             raise UserError(
                 f"{file}, annotations[{index}]: {error} is missing. Give COCO's detection format."
             ) from None
         except ValueError as error:
             raise UserError(f"{file}, annotations[{index}]: {error}") from None
-    return boxes
+
+
+def _areas_are_of_corners(annotations: list[Any]) -> bool:
+    """By a sample of the boxes. The two readings agree for a box at the image's corner."""
+    votes = []
+    for annotation in annotations[:: len(annotations) // 1000 + 1]:
+        try:
+            x1, y1, x2, y2, area = map(coordinate, (*annotation["bbox"], annotation["area"]))
+        except KeyError, TypeError, ValueError:
+            continue
+        if area and not math.isclose(corner_area := (x2 - x1) * (y2 - y1), x2 * y2, rel_tol=0.02):
+            votes.append(x1 < x2 and math.isclose(area, corner_area, rel_tol=0.005))
+    return sum(votes) > 0.9 * len(votes)
 
 
 def _id(value: object) -> str:
@@ -144,4 +125,9 @@ def _box(annotation: dict[str, Any], name: str) -> Box:
             "or give a polygon in 'segmentation'."
         ) from None
     crowd = annotation.get("iscrowd") not in _NO or annotation.get("ignore") not in _NO
-    return Box(name, corners, crowd)
+    if not isinstance(attributes := annotation.get("attributes"), dict):
+        return Box(name, corners, crowd)
+    # CVAT writes these attributes. A user's own attribute of the same name may hold words.
+    if is_number(degrees := str(attributes.get("rotation"))):
+        corners = rotated_box(corners, coordinate(degrees))
+    return Box(name, corners, crowd, is_set(attributes.get("difficult")))

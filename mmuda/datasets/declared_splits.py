@@ -39,8 +39,8 @@ class DeclaredSplits:
         self.places += [place for place in _lists(tree) if place[0] not in stated]
         self.lists = {place for _, place in self.places if not os.path.isdir(place)}
         outside = [place for _, place in self.places if place not in self.lists]
-        if not tree.images:
-            outside += sorted({folder for file in self.lists for folder in _listed_folders(file)})
+        far = [file for file in self.lists if not (tree.images and is_within(file, tree.root))]
+        outside += sorted({folder for file in far for folder in _listed_folders(file)})
         for folder in outside:
             if not is_within(folder, tree.root):
                 for each_folder in (folder, *counterparts(folder, LABEL_FOLDERS)[:1]):
@@ -49,6 +49,7 @@ class DeclaredSplits:
         self.missing: defaultdict[str, dict[str, str]] = defaultdict(dict)  # problems, by stem
 
     def find_members(self, images: list[str], index: ImageIndex, labelled: Container[str]) -> None:
+        known = set(images)
         for split, place in self.places:
             members = self.members.setdefault(split, set())
             if place not in self.lists:
@@ -58,7 +59,9 @@ class DeclaredSplits:
             # KITTI's val.txt names images in training/, so only a folder that exists binds.
             bound = split if split in index.splits else None
             for number, written in _entries(place):
-                if image := index.locate(written, place, bound, labelled):
+                if (exact := os.path.normpath(os.path.join(folder_of(place), written))) in known:
+                    members.add(exact)
+                elif image := index.locate(written, place, bound, labelled):
                     members.add(image)
                 else:
                     problem = f"{place}, line {number}: {written} is missing"

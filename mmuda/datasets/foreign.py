@@ -8,23 +8,12 @@ from mmuda.datasets.label_files import peek
 from mmuda.datasets.tree import folder_of, suffix_of
 from mmuda.errors import UserError
 
+CSV_COLUMNS = "Name the columns filename, class, xmin, ymin, xmax and ymax."
 _ANY = "Export the labels as COCO, Pascal VOC, YOLO or KITTI."
 _UNPACK = "Unpack it, and give the folder."
 # A suffix, the patterns that the file's start must all have, what it is, and the way forward.
 _KNOWN = (
-    (".xml", ["<annotations>"], "CVAT's own XML", "In CVAT, export as COCO 1.0, with the images."),
-    (
-        ".json",
-        ['"shapes"'],
-        "labelme's own JSON",
-        "Convert the folder to COCO, as labelme's labelme2coco.py example does.",
-    ),
-    (
-        ".json",
-        [r'"from_name"|"(rectangle|polygon)labels"|"completed_by"'],
-        "Label Studio's own JSON",
-        "In Label Studio, export as COCO or YOLO, with the images.",
-    ),
+    (".json", [r"^\s*\{", '"from_name"'], "one Label Studio task", "Export the project as JSON."),
     (".json", ['"items"|"dm_format_version"', '"categories"'], "Datumaro's JSON", _ANY),
     (
         ".json",
@@ -42,12 +31,19 @@ _KNOWN = (
         "a list of predictions, not a data set",
         "`mmuda predict --format coco` writes one.",
     ),
-    (".csv", [r"(?i)x_?min|bbox|rectanglelabels|region_shape|\.jpg,\d+,"], "labels in CSV", _ANY),
+    (".csv", ["region_shape"], "VIA's own CSV", "In VIA, export as COCO."),
+    (
+        ".csv",
+        [r"(?i)[xy][ _]?(min|max|cent)|bbox|\.(jpe?g|png)\W+\d+\W+\d+\W+\d+\W+\d"],
+        "a table of boxes with missing or unknown columns",
+        CSV_COLUMNS,
+    ),
     (".txt", [r"(?i)\.(jpe?g|png) \d+,\d+,\d+,\d+,\d"], "Keras YOLO's list of boxes", _ANY),
     (".txt", [r"(?m)^([-\d.]+ ){8}[A-Za-z]"], "DOTA's rotated boxes", _ANY),
     (".txt", [r"(?m)^([-\d.]+, ?){4,}[-\d.]+"], "labels with commas between the fields", _ANY),
     (".tfrecord", [], "a TFRecord", _ANY),
-    *((suffix, [], "an archive", _UNPACK) for suffix in (".zip", ".tar", ".gz", ".tgz", ".7z")),
+    (".zip", [], "an archive inside the data set", "Give the .zip file itself."),
+    *((suffix, [], "an archive", _UNPACK) for suffix in (".tar", ".gz", ".tgz", ".7z", ".rar")),
 )
 LABEL_SUFFIXES = (".xml", ".json", ".csv", ".txt", ".tfrecord")
 

@@ -8,6 +8,7 @@ from mmuda.datasets.images import stated_size
 from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_lines
 from mmuda.datasets.layout import expect, expect_beside
 from mmuda.datasets.records import Box, Collection, Record, class_name
+from mmuda.datasets.shapes import is_number
 from mmuda.errors import UserError
 
 # In lower case, so that "car" matches Cityscapes'.
@@ -22,11 +23,11 @@ def read_kitti(root: Path, *, van_is_car: bool) -> Collection:
     renamed = {"van": "car"} if van_is_car else {}
     for image in images:
         labels = expect_beside(root / "training/label_2" / f"{image.stem}.txt", image)
-        boxes = (
+        boxes = [
             box._replace(name=renamed.get(box.name.lower(), box.name.lower()))
             for box in read_kitti_boxes(labels)
-        )
-        kept = ignoring_for(CLASSES, data.with_area(boxes, labels))
+        ]
+        kept = ignoring_for(CLASSES, data.usable_boxes(boxes, labels))
         data.records.append(Record(image, *stated_size(image), kept))
     return data
 
@@ -66,11 +67,3 @@ def ignoring_for(classes: Sequence[str], boxes: Iterable[Box]) -> tuple[Box, ...
         for box in boxes
         for each in ([box._replace(name=name) for name in classes] if box.crowd else [box])
     )
-
-
-def is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

@@ -1,15 +1,18 @@
 """Read a label file within the stated limits, or say why not."""
 
+import codecs
 import json
 import os
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from mmuda.errors import UserError
 
-MAX_SET_BYTES = 1 << 30  # a COCO file, or a list of images
+MAX_SET_BYTES = 1 << 30  # the labels of a whole split, or a list of images
 MAX_IMAGE_BYTES = 16 << 20  # one image's labels
 MAX_NAMES_BYTES = 1 << 20  # data.yaml, or a list of classes
 
@@ -62,3 +65,32 @@ def read_json(path: str | Path, object_hook: Callable[[Any], Any] | None = None)
         raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
     except (RecursionError, ValueError) as error:
         raise UserError(f"{path} can't be read as JSON: {error}. Export it again.") from None
+
+
+def read_xml(path: str | Path, limit: int = MAX_IMAGE_BYTES) -> Element:
+    content = read_bytes(path, limit).removeprefix(codecs.BOM_UTF8)
+    if b"<!ENTITY" in content.replace(b"\0", b""):  # UTF-16 has zeros between the letters.
+        raise UserError(
+            f"{path} declares XML entities, which can expand without limit or pull in other "
+            "files, so they are refused. Remove its <!DOCTYPE>."
+        )
+    stripped = content.lstrip()  # XML allows no blank line before its declaration.
+    try:
+        return fromstring(stripped)
+    except ParseError as error:
+        line = error.position[0] + content.count(b"\n", 0, len(content) - len(stripped))
+        cause = str(error).rpartition(": line")[0]
+        raise UserError(f"{path}, line {line}: {cause}. Give well-formed XML, in UTF-8.") from None
+    except (ValueError, LookupError) as error:
+        raise UserError(f"{path}, line 1: {error}. Save the file as UTF-8.") from None
+
+
+@contextmanager
+def parsing(where: object, fix: str) -> Iterator[None]:
+    """Turn whatever a document of the wrong shape raises into an error that names the place."""
+    try:
+        yield
+    except KeyError as error:
+        raise UserError(f"{where}: {error} is missing. {fix}") from None
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise UserError(f"{where}: {error}. {fix}") from None

@@ -1,16 +1,17 @@
-"""Tell which of a folder's XML and text files are VOC, YOLO or KITTI labels."""
+"""Tell which of a folder's files are VOC, YOLO, KITTI or LabelMe labels."""
 
 import os
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from itertools import islice
 
-from mmuda.datasets.kitti import is_number, kitti_box
-from mmuda.datasets.label_files import peek
+from mmuda.datasets.kitti import kitti_box
+from mmuda.datasets.label_files import peek, read_xml
+from mmuda.datasets.labelme import is_labelme
 from mmuda.datasets.locating import ImageIndex, fold
 from mmuda.datasets.pairing import label_stem
+from mmuda.datasets.shapes import is_number
 from mmuda.datasets.tree import Tree, folder_of
-from mmuda.datasets.voc import read_xml
 from mmuda.errors import UserError
 
 _SAMPLE = 10
@@ -30,19 +31,32 @@ def find_label_files(
         sample = sorted(files, key=has_image, reverse=True)[:_SAMPLE]
         if any(_is_voc(file, has_image(file)) for file in sample):
             found["voc"] += [file for file in files if has_image(file) or _is_voc(file, False)]
+    blank: list[str] = []  # from folders in which no image has an object
     for files in _by_folder(file for file in tree.files(".txt") if file not in lists):
         paired = list(filter(has_image, files))
         lines = list(islice(filter(None, map(_first_line, paired or files)), _SAMPLE))
         votes = Counter(filter(None, map(_format_of, lines)))
         if votes:
             [(kind, _)] = votes.most_common(1)
-        elif paired and (
-            expect_yolo if lines else "label" in os.path.basename(folder_of(files[0]))
-        ):
-            kind = "yolo"  # Its files are all empty, or all malformed.
+        elif paired and lines and expect_yolo:
+            kind = "yolo"  # Its files are all malformed.
         else:
+            blank += [] if lines else paired
             continue
         found[kind] += [f for f in files if has_image(f) or _format_of(_first_line(f)) == kind]
+    # An empty file counts in a folder of labels, or where no other label file has its name.
+    taken = {label_stem(file) for file in found["yolo"] + found["kitti"]} if blank else set()
+    for file in blank:
+        folders = (os.path.basename(folder_of(file)), *tree.parts(folder_of(file)))
+        if any("label" in name for name in folders) or (taken and label_stem(file) not in taken):
+            found["kitti" if found["kitti"] and not found["yolo"] else "yolo"].append(file)
+    labelme: list[str] = []
+    for files in _by_folder(tree.files(".json")):
+        if any(map(is_labelme, sorted(files, key=has_image, reverse=True)[:_SAMPLE])):
+            labelme += [file for file in files if has_image(file) or is_labelme(file)]
+    # LabelMe's files often stay beside the labels that were converted from them.
+    if len(labelme) > sum(map(len, found.values())):
+        found["labelme"] = labelme
     return {kind: files for kind, files in found.items() if files}
 
 

@@ -21,6 +21,8 @@ _DERIVED = re.compile(
     r"segmentation.*|.*visuali[sz]ation|.*(?<![a-z])(masks?|viz|vis)|thumb(nail)?s?"
     r"|instance(_rgb)?|semantic(_rgb)?|depth"
 )
+# What Label Studio puts before the name of an uploaded file.
+_UPLOAD_PREFIX = re.compile(r"^.*upload/\d+/[0-9a-f]{8}-")
 _IMAGE_ROLES = {name.lower() for name in IMAGE_FOLDERS}
 
 
@@ -72,7 +74,7 @@ class ImageIndex:
         self, written: str, file: str, split: str | None, preferred: Container[str] = ()
     ) -> str | None:
         """The image that `file` names as `written`. No folder of another `split` is searched."""
-        for path in dict.fromkeys((written, unquote(written))):
+        for path in (written, unquote(written), _UPLOAD_PREFIX.sub("", unquote(written))):
             parent, _, name = path.replace("\\", "/").rpartition("/")
             if holders := self.by_stem.get(fold(stem_of(name))):
                 break

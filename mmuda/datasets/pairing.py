@@ -80,12 +80,21 @@ def pair(files: Iterable[str], index: ImageIndex, named: Callable[[str], str]) -
     return pairs
 
 
+def yolo_label_folder(images: tuple[str, ...]) -> tuple[str, ...]:
+    """YOLO's trainers replace the last `images` in a path with `labels`, if it has one."""
+    if "images" not in images:
+        return images
+    last = len(images) - 1 - images[::-1].index("images")
+    return (*images[:last], "labels", *images[last + 1 :])
+
+
 def _name(label: str) -> str:
     return label.rpartition(os.sep)[2].rpartition(".")[0]
 
 
 def _affinity(labels: Folder, images: Folder) -> tuple[int, ...]:
     return (
+        labels.parts == yolo_label_folder(images.parts) != images.parts,
         images is labels,
         images.split == labels.split,
         shared_start(labels.place, images.place),

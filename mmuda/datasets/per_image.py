@@ -1,4 +1,4 @@
-"""Data sets with a label file per image: Pascal VOC, YOLO and KITTI."""
+"""Data sets with a label file per image: Pascal VOC, YOLO, KITTI and LabelMe."""
 
 import os
 from collections import Counter
@@ -7,10 +7,11 @@ from pathlib import Path
 
 from mmuda.datasets.declared_splits import DeclaredSplits
 from mmuda.datasets.label_kinds import find_label_files
+from mmuda.datasets.labelme import labelme_image_name
 from mmuda.datasets.locating import ImageIndex, fold
 from mmuda.datasets.pairing import label_stem, pair
 from mmuda.datasets.per_image_records import add_records
-from mmuda.datasets.records import Collection
+from mmuda.datasets.records import FORMAT_NAMES, Collection
 from mmuda.datasets.splits import choose_split
 from mmuda.datasets.tree import Tree, folder_of
 from mmuda.datasets.voc import image_named
@@ -21,6 +22,8 @@ from mmuda.datasets.yolo_settings import (
     find_settings,
 )
 from mmuda.errors import some_of
+
+_IMAGE_NAME_READERS = {"voc": image_named, "labelme": labelme_image_name}
 
 
 class PerImageLabels:
@@ -57,7 +60,7 @@ class PerImageLabels:
     def read(self, path: Path, wanted: str | None) -> Collection:
         assert self.format
         data = Collection(path, [], format=self.format, notes=self.notes)
-        data.protocol = self.format.upper()
+        data.protocol = FORMAT_NAMES[self.format]
         self.declared.find_members(self._images, self.index, self.labels)
         images, unlabelled = self._usable_images()
         if strays := self._stray_folders([*images, *unlabelled]):
@@ -81,10 +84,10 @@ class PerImageLabels:
 
     def _pair(self, kind: str, files: list[str]) -> None:
         """An image that has labels in an earlier format keeps those."""
-        pairs = pair(files, self.index, image_named if kind == "voc" else lambda _: "")
+        pairs = pair(files, self.index, _IMAGE_NAME_READERS.get(kind, lambda _: ""))
         if doubled := len(pairs.labels.keys() & self.labels.keys()):
-            first = next(iter(self.labels.values()))[0].upper()
-            self.notes.append(f"{doubled} images also have {kind.upper()} labels; {first} is read")
+            first, other = FORMAT_NAMES[next(iter(self.labels.values()))[0]], FORMAT_NAMES[kind]
+            self.notes.append(f"{doubled} images also have {other} labels; {first} is read")
         self.labels = {image: (kind, file) for image, file in pairs.labels.items()} | self.labels
         self.unpaired |= pairs.unpaired
         self._ambiguous |= pairs.ambiguous

@@ -1,4 +1,4 @@
-"""Open images and their VOC, YOLO or KITTI label files, once those are paired."""
+"""Open images and their label files, once those are paired."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -6,10 +6,12 @@ from pathlib import Path
 
 from mmuda.datasets.headers import read_headers
 from mmuda.datasets.kitti import ignoring_for, read_kitti_boxes
+from mmuda.datasets.labelme import read_labelme_boxes
 from mmuda.datasets.records import Box, Collection, Record, StatedSizes
 from mmuda.datasets.tree import folder_of
 from mmuda.datasets.voc import read_voc_boxes
 from mmuda.datasets.yolo import YoloClasses, read_yolo_boxes
+from mmuda.datasets.yolo_pose import holds_keypoints
 from mmuda.errors import some_of
 
 
@@ -23,20 +25,26 @@ def add_records(
 ) -> None:
     """`labels` has each image's format and file, and `classes_for` a folder's YOLO names."""
     sizes, sources, bare = StatedSizes(), {}, []
+    yolo_files = [file for kind, file in filter(None, map(labels.get, images)) if kind == "yolo"]
+    pose = holds_keypoints([f for f in yolo_files if classes_for(folder_of(f)).keypoints is None])
     for index, header in read_headers(images, data.problems, decode=decode):
         image, size, stated = images[index], (header.width, header.height), (0, 0)
         kind, file = labels.get(image, ("", ""))
         boxes: list[Box] = []
         if kind == "voc":
             boxes, stated = read_voc_boxes(file)
+        elif kind == "labelme":
+            boxes, stated = read_labelme_boxes(file, data.problems)
         elif kind == "kitti":
             boxes = read_kitti_boxes(file)
         elif kind == "yolo":
             classes = classes_for(folder_of(file))
+            if pose and classes.keypoints is None:
+                classes = classes._replace(keypoints=True)
             boxes, sources[classes.file] = read_yolo_boxes(file, classes, *size), classes
         else:
             bare.append(os.path.basename(image))
-        data.records.append(Record(Path(image), *size, data.with_area(boxes, file, *size)))
+        data.records.append(Record(Path(image), *size, data.usable_boxes(boxes, file, *size)))
         sizes.compare(file, stated, data.records[-1])
     sizes.check()
     if bare:
@@ -45,13 +53,8 @@ def add_records(
 
 
 def _name_classes(data: Collection, sources: list[YoloClasses]) -> None:
-    """In YOLO's order, and otherwise sorted, so that the order of the files decides nothing."""
-    listed = [name for classes in sources for _, name in sorted(classes.names.items())]
-    found = {(box.name, box.crowd) for record in data.records for box in record.boxes}
-    names = [name for name, crowd in found if not crowd]
-    names.sort(key=lambda name: (len(name) * name.isdigit(), name))
-    data.classes = list(dict.fromkeys([*listed, *names]))
-    if any(crowd for _, crowd in found):
+    data.set_classes([name for classes in sources for _, name in sorted(classes.names.items())])
+    if any(box.crowd for record in data.records for box in record.boxes):
         data.records = [r._replace(boxes=ignoring_for(data.classes, r.boxes)) for r in data.records]
     if any(classes.file is None for classes in sources):
         data.notes.append(

@@ -1,8 +1,8 @@
 """What every reader returns."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,16 @@ from typing import Any, NamedTuple
 from mmuda.errors import UserError, some_of
 
 Corners = tuple[float, float, float, float]
+FORMAT_NAMES = {
+    "coco": "COCO",
+    "voc": "VOC",
+    "yolo": "YOLO",
+    "kitti": "KITTI",
+    "labelme": "LabelMe",
+    "cvat": "CVAT",
+    "label-studio": "Label Studio",
+    "csv": "CSV",
+}
 
 
 class NoImages(UserError):
@@ -17,11 +27,16 @@ class NoImages(UserError):
 
 
 class Box(NamedTuple):
-    """Corners are in pixels of the upright image. A crowd is a region to ignore, not an object."""
+    """Corners are in pixels of the upright image.
+
+    A crowd is a region to ignore, not an object. A difficult box is an object to count and to
+    train on, which scoring ignores, as Pascal VOC's protocol does.
+    """
 
     name: str
     corners: Corners
     crowd: bool = False
+    difficult: bool = False
 
 
 class Record(NamedTuple):
@@ -45,26 +60,54 @@ class Collection:
     notes: list[str] = field(default_factory=list)  # How the data was understood.
     splits: dict[str, list[Path]] = field(default_factory=dict)  # when all of them were read
 
-    def has_area(self, box: Box, width: float, height: float) -> bool:
-        x1, y1, x2, y2 = box.corners
-        return x1 < x2 and y1 < y2 and x2 > 0 and y2 > 0 and x1 < width and y1 < height
-
-    def drop(self, box: Box, where: object) -> None:
-        corners = ", ".join(f"{side:g}" for side in box.corners)
-        self.problems.append(f"{where}: a box with no area in its image ({box.name}: {corners})")
-        self.dropped += 1
-
-    def with_area(
-        self, boxes: Iterable[Box], where: object, width: float = inf, height: float = inf
+    def usable_boxes(
+        self,
+        boxes: Sequence[Box],
+        where: str | Path | Callable[[int], str],
+        width: float = inf,
+        height: float = inf,
     ) -> tuple[Box, ...]:
-        """Drop the boxes that cover nothing of the image, and note each as a problem."""
-        kept = []
-        for box in boxes:
-            if self.has_area(box, width, height):
-                kept.append(box)
+        """One image's boxes, without duplicates and those that cover nothing of it.
+
+        Each box that is left out joins `problems`. `where` is the label file, or gives the place
+        in it of the box at an index.
+        """
+        place = where if callable(where) else lambda _: str(where)
+        if _are_fractions(boxes):
+            raise UserError(
+                f"{place(0)}: the boxes lie within two pixels of the image's corner, so they seem "
+                f"to be fractions of its size ({_describe(boxes[0])}). Multiply them by the "
+                "image's width and height, or remove them."
+            )
+        kept: dict[tuple[Any, ...], Box] = {}
+        for index, box in enumerate(boxes):
+            x1, y1, x2, y2 = box.corners
+            if not (x1 < x2 and y1 < y2 and x2 > 0 and y2 > 0 and x1 < width and y1 < height):
+                problem = "a box with no area in its image"
+                self.dropped += 1
+            elif (key := box[:3]) in kept:
+                problem = "a duplicate of an earlier box"
             else:
-                self.drop(box, where)
-        return tuple(kept)
+                kept[key] = box
+                continue
+            self.problems.append(f"{place(index)}: {problem} ({_describe(box)})")
+        return tuple(kept.values())
+
+    def for_scoring(self) -> Collection:
+        """A copy in which difficult objects are regions to ignore."""
+        records = [
+            record._replace(
+                boxes=tuple(b._replace(crowd=True) if b.difficult else b for b in record.boxes)
+            )
+            for record in self.records
+        ]
+        return replace(self, records=records)
+
+    def set_classes(self, declared: Sequence[str]) -> None:
+        """The declared classes, then the boxes' others, sorted so that no file's order matters."""
+        found = {box.name for record in self.records for box in record.boxes if not box.crowd}
+        others = sorted(found, key=lambda name: (len(name) * name.isdigit(), name))
+        self.classes = list(dict.fromkeys([*declared, *others]))
 
     def classes_with_boxes(self) -> list[str]:
         used = {box.name for record in self.records for box in record.boxes if not box.crowd}
@@ -80,14 +123,31 @@ class Collection:
             )
 
 
+def _describe(box: Box) -> str:
+    return f"{box.name}: " + ", ".join(f"{side:g}" for side in box.corners)
+
+
+def _are_fractions(boxes: Sequence[Box]) -> bool:
+    """Whole numbers are not: some data sets mark an empty image with the box 0, 0, 1, 1."""
+    in_corner = all(-1 < side <= 2 for box in boxes for side in box.corners)
+    return in_corner and any(side % 1 for box in boxes for side in box.corners)
+
+
 def class_name(text: str) -> str:
     """Names that look alike must match: pasted text has no-break spaces and decomposed accents."""
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
-def hull(xs: Sequence[float], ys: Sequence[float]) -> Corners:
-    """A polygon's box."""
-    return min(xs), min(ys), max(xs), max(ys)
+def required_name(label: object) -> str:
+    """A shape's class, which may be a number. A missing one raises a ValueError."""
+    if not isinstance(label, str | int) or not (name := class_name(str(label))):
+        raise ValueError("it has no class name")
+    return name
+
+
+def is_set(flag: object) -> bool:
+    """Tools write a flag as 1, 1.0, "1", true or "True"."""
+    return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def stated_sides(field_of: Callable[[str], Any]) -> tuple[int, int]:

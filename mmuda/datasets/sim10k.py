@@ -20,7 +20,7 @@ def read_sim10k(root: Path, share: float, seed: int) -> Collection:
     data = Collection(root / "VOC2012", [], ["car"])
     for image in chosen:
         labels = expect_beside(root / "VOC2012/Annotations" / f"{image.stem}.xml", image)
-        cars = (box for box in read_voc_boxes(labels)[0] if box.name == "car")
-        boxes = data.with_area(cars, labels)
+        cars = [box for box in read_voc_boxes(labels)[0] if box.name == "car"]
+        boxes = data.usable_boxes(cars, labels)
         data.records.append(Record(image, *stated_size(image), boxes))
     return data

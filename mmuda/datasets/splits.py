@@ -43,5 +43,5 @@ def choose_split(where: object, available: Collection[str], wanted: str) -> tupl
         return only, f"its only split, {only}"
     raise UserError(
         f"{where} has the splits {some_of(sorted(available))}, and no single one is the {wanted} "
-        "split. Give the folder or the .json file of the one to use."
+        "split. Give the folder or the label file of the one to use."
     )

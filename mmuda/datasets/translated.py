@@ -6,7 +6,8 @@ from typing import Any
 
 from mmengine.registry import DATASETS
 
-from mmuda.datasets.coco import read_coco
+from mmuda.datasets.coco import parse_coco
+from mmuda.datasets.listing import read_listing
 from mmuda.datasets.mmdet_datasets import RunsOwnImages
 from mmuda.datasets.records import Collection
 
@@ -19,7 +20,7 @@ class Translated(RunsOwnImages):
     def read(self) -> Collection:
         images = json.loads(Path(self.data_root).read_bytes())["images"]
         self.scores = {image["file_name"]: image["score"] for image in images}
-        return read_coco(Path(self.data_root))
+        return read_listing(parse_coco(Path(self.data_root)))
 
     def prepare_data(self, idx: int) -> Any:
         packed = super().prepare_data(idx)

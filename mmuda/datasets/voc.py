@@ -1,14 +1,14 @@
 """Pascal VOC's XML, one file per image. Corners are taken as written."""
 
-import codecs
 import math
 import re
 from itertools import islice
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element
 
-from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_bytes
-from mmuda.datasets.records import Box, Corners, class_name, hull, stated_sides
+from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_bytes, read_xml
+from mmuda.datasets.records import Box, Corners, class_name, is_set, stated_sides
+from mmuda.datasets.shapes import coordinate, hull, is_number, rotated_box
 from mmuda.errors import UserError
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -27,7 +27,7 @@ def read_voc_boxes(path: str | Path) -> tuple[list[Box], tuple[int, int]]:
         try:
             if not (name := class_name(entry.findtext("name", ""))):
                 raise ValueError("it has no <name>")
-            boxes.append(Box(name, _corners(entry)))
+            boxes.append(Box(name, _corners(entry), difficult=is_set(entry.findtext("difficult"))))
         except ValueError as error:
             line = _line_of(path, list(root.iter("object")).index(entry))
             raise UserError(
@@ -43,22 +43,12 @@ def image_named(path: str) -> str:
     return re.split(r"[/\\]", read_xml(path).findtext("filename", "").strip())[-1]
 
 
-def read_xml(path: str | Path) -> Element:
-    content = read_bytes(path, MAX_IMAGE_BYTES).removeprefix(codecs.BOM_UTF8)
-    if b"<!ENTITY" in content.replace(b"\0", b""):  # UTF-16 has zeros between the letters.
-        raise UserError(
-            f"{path} declares XML entities, which can expand without limit or pull in other "
-            "files, so they are refused. Remove its <!DOCTYPE>."
-        )
-    stripped = content.lstrip()  # XML allows no blank line before its declaration.
-    try:
-        return fromstring(stripped)
-    except ParseError as error:
-        line = error.position[0] + content.count(b"\n", 0, len(content) - len(stripped))
-        cause = str(error).rpartition(": line")[0]
-        raise UserError(f"{path}, line {line}: {cause}. Give well-formed XML, in UTF-8.") from None
-    except (ValueError, LookupError) as error:
-        raise UserError(f"{path}, line 1: {error}. Save the file as UTF-8.") from None
+def _rotation(entry: Element) -> float:
+    """CVAT keeps it among an object's attributes."""
+    if (attributes := entry.find("attributes")) is None:
+        return 0
+    value = attributes.findtext("attribute[name='rotation']/value", "")
+    return coordinate(value) if is_number(value) else 0
 
 
 def _corners(entry: Element) -> Corners:
@@ -67,7 +57,7 @@ def _corners(entry: Element) -> Corners:
         if not all(texts):
             raise ValueError(f"<{_SIDES[[*map(bool, texts)].index(False)]}> is missing or empty")
         x1, y1, x2, y2 = numbers = [float(text or "") for text in texts]
-        corners = (x1, y1, x2, y2)
+        corners = rotated_box((x1, y1, x2, y2), _rotation(entry))
     elif (polygon := entry.find("polygon")) is not None:  # <x1><y1>…, or <pt><x><y></pt>…
         xs, ys = (
             [float(at.text or "") for at in polygon.iter() if re.fullmatch(rf"{axis}\d*", at.tag)]

@@ -11,6 +11,7 @@ from typing import IO, Any, Protocol
 
 import yaml
 
+from mmuda.datasets.pairing import yolo_label_folder
 from mmuda.datasets.records import Record
 from mmuda.files import atomic
 
@@ -56,6 +57,7 @@ def coco_file(path: Path, classes: Sequence[str], images: Path, about: str) -> I
                     area=round(bbox[2] * bbox[3], 6),
                     iscrowd=int(box.crowd),
                     segmentation=[],
+                    **(dict(attributes=dict(difficult=True)) if box.difficult else {}),
                     **(dict(score=scores[index]) if scores else {}),
                 )
             )
@@ -90,7 +92,8 @@ def yolo_folder(folder: Path, classes: Sequence[str], about: str) -> Iterator[Ad
     numbers = {name: number for number, name in enumerate(classes)}
 
     def add(name: Path, record: Record, scores: Sequence[float] = ()) -> None:
-        while (labels := folder / "labels" / name.with_suffix(".txt")).exists():
+        label_folder = folder.joinpath(*yolo_label_folder(("images", *name.parent.parts)))
+        while (labels := label_folder / f"{name.stem}.txt").exists():
             name = name.with_stem(f"{name.stem}_{name.suffix[1:]}")  # a.jpg has taken a.txt.
         shutil.copyfile(record.path, _with_folder(folder / "images" / name))
         with _with_folder(labels).open("w") as file:

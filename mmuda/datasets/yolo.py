@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_lines
-from mmuda.datasets.records import Box, hull
+from mmuda.datasets.records import Box
+from mmuda.datasets.shapes import hull
 from mmuda.errors import UserError
 
 # Boxes may stick out of the image, but not so far that they could be in pixels.
@@ -16,7 +17,7 @@ class YoloClasses(NamedTuple):
 
     file: str | None
     names: Mapping[int, str]
-    keypoints: bool = False
+    keypoints: bool | None = None  # None if no data.yaml says
 
 
 def read_yolo_boxes(path: str, classes: YoloClasses, width: int, height: int) -> list[Box]:

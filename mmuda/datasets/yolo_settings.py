@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from mmuda.datasets.archives import unpacked_root
 from mmuda.datasets.label_files import MAX_NAMES_BYTES, peek, read_lines, read_text
 from mmuda.datasets.locating import highest
 from mmuda.datasets.records import class_name
@@ -18,6 +19,8 @@ from mmuda.errors import UserError
 
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".data")
 NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt", "names.txt", "_darknet.labels")
+# Roboflow writes ../train/images for the folder train/images beside the file.
+_ROBOFLOW_ENTRY = re.compile(r"\.\./(train|valid|test)/images/?")
 _NAMES_KEY = re.compile(r"""(^|[{,])\s*["']?names["']?\s*[:=]""", re.MULTILINE)
 
 
@@ -27,17 +30,24 @@ class Settings:
     def __init__(self, file: str) -> None:
         self.file = file
         self.entries = _read_darknet(file) if suffix_of(file) == ".data" else _read_yaml(file)
+        path = self.entries.get("path")
+        self._path = _as_path(path if isinstance(path, str) else "")
+        self._archive = unpacked_root(file)
+        self.root = self._find_root()
 
     def classes(self) -> YoloClasses | None:
         names = self.entries.get("names")
         if isinstance(names, str):
-            return _read_list(found) if (found := self.resolve(names)) else None
+            found = self.resolve(names) or self.resolve_nearby(names)
+            return _read_list(found) if found else None
         try:
             numbered = names.items() if isinstance(names, dict) else enumerate(names or ())
             listed = {int(number): class_name(name) for number, name in numbered}
         except ValueError, TypeError:
             raise UserError(f"{self.file}: write names as [cat, dog] or as {{0: cat}}.") from None
-        return YoloClasses(self.file, listed, "kpt_shape" in self.entries) if listed else None
+        polygons = self.entries.get("task") in ("segment", "obb")
+        keypoints = True if "kpt_shape" in self.entries else False if polygons else None
+        return YoloClasses(self.file, listed, keypoints) if listed else None
 
     def splits(self) -> list[tuple[str, str]]:
         """Each split, with a folder or a list of images as it is written."""
@@ -50,28 +60,79 @@ class Settings:
         ]
 
     def resolve(self, written: str) -> str | None:
-        """What lies beside this file comes first: the written place may hold an older copy."""
-        here, base = Path(self.file).parent, self.entries.get("path")
-        entry = PurePosixPath(written.replace("\\", "/"))
-        whole = PurePosixPath(base.replace("\\", "/") if isinstance(base, str) else "", entry)
-        parts = [part for part in whole.parts if part not in ("/", "..")]
-        ends = [parts[start:] for start in range(len(parts))]
-        # valid/images must not decay to images, which is another split's too.
-        own = split_of_folder(entry.parts[-2:])
-        ends = [end for end in ends if own is None or split_of_folder(end) == own]
+        """The written place if it exists. Only a stale one is looked for near this file."""
+        entry = _as_path(written)
+        if self.root:
+            ends = (self.root.joinpath(*end) for end in _ends(entry, entry))
+            return self._first_existing([self.root / entry, *ends])
+        exact = self._first_existing([Path(self.file).parent / self._path / entry])
+        nearby = self.resolve_nearby(written)
+        return (nearby or exact) if _ROBOFLOW_ENTRY.fullmatch(written) else (exact or nearby)
+
+    def resolve_nearby(self, written: str) -> str | None:
+        """Where the place would be if the data set had been moved together with this file."""
+        here, entry = Path(self.file).parent, _as_path(written)
+        ends = _ends(self._path / entry, entry)
         telling = [end for end in ends if not ROLES.issuperset(map(str.lower, end))]
-        places = [
-            *(here.joinpath(*end) for end in telling),
-            here / os.path.expanduser(whole),
-            *(here.joinpath(*end) for end in ends),
-            *(here.parent.joinpath(*end) for end in telling),
-        ]
-        return next(filter(os.path.exists, map(os.path.abspath, places)), None)
+        beside = (here.joinpath(*end) for end in (*telling, *ends))
+        return self._first_existing([*beside, *(here.parent.joinpath(*end) for end in telling)])
+
+    def _find_root(self) -> Path | None:
+        """The other folder that `path` names, if it holds any of the splits.
+
+        Ultralytics starts a relative one from the working folder or from its `datasets` folder.
+        """
+        here = Path(self.file).parent
+        if not self._path.parts:
+            return None
+        starts = [up / name for up in (here, here.parent) for name in ("", "datasets")]
+        entries = [_as_path(written.removeprefix("../")) for _, written in self.splits()]
+        for start in (*starts, Path()):
+            root = Path(os.path.abspath(start / self._path))
+            if os.path.isdir(root) and self._first_existing([root / entry for entry in entries]):
+                return None if root == here else root
+        return None
+
+    def _first_existing(self, places: list[Path]) -> str | None:
+        """An archive is read as it is, even on the machine whose paths its settings still have."""
+        existing = filter(os.path.exists, map(os.path.abspath, places))
+        return next((at for at in existing if is_within(at, str(self._archive or os.sep))), None)
+
+
+def _as_path(written: str) -> PurePosixPath:
+    return PurePosixPath(os.path.expanduser(written.replace("\\", "/").replace("\0", "")))
+
+
+def _ends(whole: PurePosixPath, entry: PurePosixPath) -> list[list[str]]:
+    """The path's endings, longest first. valid/images must not become another split's images."""
+    parts = [part for part in whole.parts if part not in ("/", "..")]
+    own = split_of_folder(entry.parts[-2:])
+    ends = (parts[start:] for start in range(len(parts)))
+    return [end for end in ends if own is None or split_of_folder(end) == own]
 
 
 def find_settings(tree: Tree) -> list[Settings]:
-    """Other YAML files, such as a run's hyperparameters, have no `names`."""
-    return [Settings(file) for file in tree.files(*SETTINGS_SUFFIXES) if _has_names(file)]
+    """Those that describe this folder. Other YAML files, such as a run's, have no `names`."""
+    found = [Settings(file) for file in tree.files(*SETTINGS_SUFFIXES) if _has_names(file)]
+    conflicts = {settings: _conflict(settings, tree) for settings in found}
+    own = [settings for settings in found if not conflicts[settings]]
+    if found and not own:
+        raise UserError(
+            f"{found[0].file} {conflicts[found[0]]}. Give that file itself to read what it names, "
+            "or correct its paths to read this folder."
+        )
+    return own
+
+
+def _conflict(settings: Settings, tree: Tree) -> str | None:
+    """A split that is both where the settings put it and in this folder could mean either."""
+    for split, written in settings.splits():
+        stated, nearby = settings.resolve(written), settings.resolve_nearby(written)
+        if not (stated and nearby) or os.path.samefile(stated, nearby):
+            continue
+        if is_within(nearby, tree.root) and not is_within(stated, tree.root):
+            return f"puts {split} in {stated}, but there is also {nearby}"
+    return None
 
 
 def find_name_lists(tree: Tree) -> list[str]:
@@ -144,7 +205,8 @@ def _read_list(file: str) -> YoloClasses:
 
 def _read_darknet(file: str) -> dict[str, Any]:
     pairs = (line.partition("=") for _, line in read_lines(file, MAX_NAMES_BYTES))
-    return {key.strip(): value.strip() for key, _, value in pairs}
+    # Darknet's `eval` names a metric, as in eval=coco, and not a split.
+    return {key.strip(): value.strip() for key, _, value in pairs if key.strip() != "eval"}
 
 
 def _read_yaml(file: str) -> dict[str, Any]:

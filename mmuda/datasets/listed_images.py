@@ -1,8 +1,10 @@
-"""Find the images that a COCO file lists."""
+"""Find the images that a listing names."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from mmuda.datasets.locating import ImageIndex, fold, stem_of
 from mmuda.datasets.records import NoImages
@@ -14,11 +16,11 @@ def split_of_file(file: str, tree: Tree) -> str | None:
     return split_within(Path(file).stem) or split_of_folder(tree.parts(folder_of(file)))
 
 
-def find_coco_images(
+def find_listed_images(
     file: Path, names: list[str], stated_root: str | None, tree: Tree | None
 ) -> list[str]:
     """A path for each name; for a missing image, the one where it was expected."""
-    names = [name.replace("\\", "/") for name in names]
+    names = list(map(as_path, names))
     places = _usual_places(file, stated_root)
     sample = names[:: len(names) // 50 + 1]
     hits = {at: sum(os.path.isfile(os.path.join(at, name)) for name in sample) for at in places}
@@ -50,11 +52,20 @@ def find_coco_images(
     return paths
 
 
+def as_path(name: str) -> str:
+    """Label Studio names a local file /data/local-files/?d=PATH, and a signed URL has a query."""
+    if local := re.search(r"local-files/?\?d=(.*)", name):
+        name = unquote(local[1])
+    elif "://" in name:
+        name = name.partition("?")[0]
+    return name.replace("\\", "/")
+
+
 def _usual_places(file: Path, stated_root: str | None) -> list[str]:
     split = file.stem.removeprefix("instances_")
     folders = (file.parent, file.parent / "..", file.parent / ".." / "..")
     inner = (split, f"images/{split}", "images", "data", ".")
-    stated = [file.parent / stated_root] if isinstance(stated_root, str) else []
+    stated = [file.parent / stated_root] if stated_root and "\0" not in stated_root else []
     places = [*stated, *(folder / name for folder in folders for name in inner)]
     return list(map(os.path.realpath, places))
 
@@ -74,6 +85,7 @@ def _index_around(file: Path, tree: Tree | None) -> tuple[ImageIndex, str | None
     if not tree.images:
         tree.add_images_nearby()
     # x/a/ belongs to x/a.json, and its images may be named just like those of x/b.json.
-    others = {other[: -len(".json")] for other in tree.files(".json") if other != str(file)}
+    siblings = tree.files(file.suffix.lower())
+    others = {other[: -len(file.suffix)] for other in siblings if other != str(file)}
     images = (image for image in tree.images if folder_of(image) not in others)
     return ImageIndex(tree, images), split_of_file(str(file), tree)

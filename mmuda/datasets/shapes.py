@@ -1,0 +1,67 @@
+"""The upright box that encloses a labelled shape. Angles are in degrees, clockwise on screen."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from mmuda.datasets.records import Box, Corners
+
+
+def is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def coordinate(value: Any) -> float:
+    """A number, which tools may write as text. Anything else raises a ValueError."""
+    try:
+        if abs(number := float(value)) < 1e9:
+            return number
+    except TypeError, ValueError, OverflowError:
+        pass
+    raise ValueError(f"{value!r:.60} is not a coordinate")
+
+
+def hull(xs: Sequence[float], ys: Sequence[float]) -> Corners:
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def polygon_box(points: Iterable[Sequence[Any]]) -> Corners:
+    if not (pairs := [(coordinate(x), coordinate(y)) for x, y in points]):
+        raise ValueError("it has no points")
+    return hull(*zip(*pairs, strict=True))
+
+
+def rotated_box(
+    corners: Corners, degrees: float, pivot: tuple[float, float] | None = None
+) -> Corners:
+    """A rectangle that is rotated about `pivot`, which by default is its centre."""
+    if not degrees:
+        return corners
+    x1, y1, x2, y2 = corners
+    px, py = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(x - px, y - py) for x in (x1, x2) for y in (y1, y2)]
+    return polygon_box((px + x * cos - y * sin, py + x * sin + y * cos) for x, y in offsets)
+
+
+def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> Corners:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    across = math.hypot(radius_x * cos, radius_y * sin)
+    down = math.hypot(radius_x * sin, radius_y * cos)
+    return x - across, y - down, x + across, y + down
+
+
+def join_parts(shapes: Iterable[tuple[Box, str | None]]) -> list[Box]:
+    """Shapes with the same class and group are parts of one object. None is no group."""
+    objects: dict[Hashable, Box] = {}
+    for index, (box, group) in enumerate(shapes):
+        key = index if group is None else (box.name, group)
+        if first := objects.get(key):
+            both = first.corners + box.corners
+            box = first._replace(corners=hull(both[::2], both[1::2]))
+        objects[key] = box
+    return list(objects.values())
