@@ -471,6 +471,8 @@ ENTITIES = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'
         ({"a.csv": "filename,class,xmin"}, "a.csv is a table of boxes with missing"),
         ({"a.csv": HEADER + "\n1.jpg,car,15,5,,15"}, "a.csv, line 3: '' is not a coordinate"),
         ({"a.csv": HEADER + "1.jpg,car,15,5,5,25,15"}, "a.csv, line 2: it has more cells"),
+        ({"a.csv": HEADER + "1.jpg,car,1,1,9,9\nThe end"}, "a.csv, line 3: it names no image"),
+        ({"a.xml": ""}, "a.xml is empty"),
         ({"a.csv": HEADER.encode("utf-16")}, "a.csv, line 1: not UTF-8"),
         ({"a.csv": HEADER + "1.jpg,car,1,1,9,9\n1.jpg,Car,2,2,9,9"}, "classes 'Car' .* and 'car'"),
         ({"a.csv": HEADER + "1.jpg,car,.1,.1,.5,.5"}, "a.csv, line 2: .* fractions"),

@@ -129,5 +129,7 @@ def _box(annotation: dict[str, Any], name: str) -> Box:
         return Box(name, corners, crowd)
     # CVAT writes these attributes. A user's own attribute of the same name may hold words.
     if is_number(degrees := str(attributes.get("rotation"))):
+        if not math.isfinite(float(degrees)):
+            raise ValueError(f"its rotation is {degrees}. Give an angle in degrees.")
         corners = rotated_box(corners, coordinate(degrees))
     return Box(name, corners, crowd, is_set(attributes.get("difficult")))

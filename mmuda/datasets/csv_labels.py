@@ -61,7 +61,8 @@ def parse_csv(file: Path) -> Listing:
     for line, row in rows:
         with parsing(f"{file}, line {line}", "Correct the row, or remove it."):
             cells = {column: row[index] for column, index in layout.columns.items()}
-            if not cells["file"]:
+            is_alone = sum(map(bool, row)) == 1  # as a remark below the table is
+            if not cells["file"] or (is_alone and suffix_of(cells["file"]) not in IMAGE_SUFFIXES):
                 raise ValueError("it names no image")
             key = (cells["file"], stated_sides(cells.get), cells.get("subset", ""))
             image = images.setdefault(key, ListedImage(*key))

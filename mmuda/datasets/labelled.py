@@ -1,12 +1,13 @@
 """Any labelled data set, its format recognised from the folder."""
 
 import os
+import re
 from pathlib import Path
 
 from mmuda.datasets.archives import is_archive, unpacked
 from mmuda.datasets.foreign import LABEL_SUFFIXES, refuse_foreign
 from mmuda.datasets.images import OTHER_MEDIA, describe_other_media, media_advice, read_image_folder
-from mmuda.datasets.label_files import read_json
+from mmuda.datasets.label_files import peek, read_json
 from mmuda.datasets.labelme import is_labelme
 from mmuda.datasets.listing_files import (
     find_listings,
@@ -97,6 +98,9 @@ def _read_folder(path: Path, split: str | None) -> Collection | None:
         if (per_image := PerImageLabels(tree)).labels:
             return per_image.read(path, split)
     refuse_foreign(tree.files(*LABEL_SUFFIXES))
+    for labels in tree.files(".json", ".xml", ".csv"):
+        if (split or re.search("annot|label", Path(labels).stem)) and not peek(labels).strip():
+            raise UserError(f"{labels} is empty. Export the labels again.")
     if split:  # Labels were promised, so say what is wrong with a likely file.
         for json_file in tree.files(".json")[:1]:
             read_json(json_file)

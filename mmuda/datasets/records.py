@@ -135,7 +135,8 @@ def _are_fractions(boxes: Sequence[Box]) -> bool:
 
 def class_name(text: str) -> str:
     """Names that look alike must match: pasted text has no-break spaces and decomposed accents."""
-    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
+    text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\0", "")
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def required_name(label: object) -> str:
