@@ -22,6 +22,7 @@ from mmuda.datasets.loading import LoadPixels
 from mmuda.datasets.pixels import read_pixels
 from mmuda.engine.config_io import plain, read_config, write_config
 from mmuda.engine.export import inference_pipeline
+from mmuda.engine.stage_run import run_stage
 from mmuda.report.page import data_url
 
 STOCK_PYTHON = os.environ.get("MMUDA_STOCK_PYTHON")
@@ -212,3 +213,20 @@ def test_predict_draws_and_labels_every_kind_of_image(trained, scenes, tmp_path,
     assert {name: read_header(tmp_path / "drawn" / name)[:2] for name in sizes} == sizes
     assert data_url(Image.new("RGB", (12_000, 8))).startswith("data:image/jpeg")
     assert "passed over 1 masks" in capsys.readouterr().err
+
+
+def test_a_run_outlives_images_that_are_deleted(
+    quick_adapt, thermal, tmp_path, monkeypatch, capsys
+):
+    labels = shutil.copy(thermal, tmp_path)
+    frames = shutil.copytree(thermal.with_suffix(""), tmp_path / "frames")
+
+    def delete_and_run(*args, **options):
+        (frames / "0002.png").unlink()
+        return run_stage(*args, **options)
+
+    monkeypatch.setattr("mmuda.engine.staged_runner.run_stage", delete_and_run)
+    quick_adapt(tmp_path / "run", labels, frames, **SHORT)
+    printed = capsys.readouterr()
+    assert f"skipped {frames}/0002.png: missing" in printed.err
+    assert "The report lacks" not in printed.out

@@ -55,8 +55,9 @@ def compare(before: Detector | None, after: Detector, source: Any, target: Any) 
     }
     marks = {"suggested": threshold} if threshold else None
     pictures = [
-        _picture(target.get_data_info(index)["img_path"], {n: seen[n][1][row] for n in seen})
+        _picture(path, {n: seen[n][1][row] for n in seen})
         for row, index in enumerate(target_ids[: min(_SHOWN, shared)])
+        if Path(path := target.get_data_info(index)["img_path"]).is_file()  # It may be deleted.
     ]
     drawn = (box for each in pictures for boxes in each["boxes"].values() for box in boxes)
     return dict(
