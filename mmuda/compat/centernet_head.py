@@ -6,13 +6,17 @@ A teacher predicts on images from the training pipeline, whose boxes need no suc
 from typing import Any
 
 from mmdet.models import CenterNetHead
+from torch import Tensor
 
-_stock_predict = CenterNetHead.predict_by_feat
+_stock_predict = CenterNetHead._predict_by_feat_single
 
 
 def let_centernet_predict_without_border() -> None:
-    def predict(head: CenterNetHead, *args: Any, batch_img_metas: Any, **kwargs: Any) -> Any:
-        metas = [{"border": (0, 0, 0, 0), **meta} for meta in batch_img_metas]
-        return _stock_predict(head, *args, batch_img_metas=metas, **kwargs)
+    CenterNetHead._predict_by_feat_single = _predict
 
-    CenterNetHead.predict_by_feat = predict
+
+def _predict(
+    head: CenterNetHead, centres: Tensor, sizes: Tensor, offsets: Tensor, meta: Any, **options: Any
+) -> Any:
+    meta = {"border": (0, 0, 0, 0), **meta}
+    return _stock_predict(head, centres, sizes, offsets, meta, **options)
