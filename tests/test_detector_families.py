@@ -65,6 +65,14 @@ def test_an_empty_or_false_setting_of_a_stock_config_is_kept(scenes, tmp_path, s
     assert composed(scenes.source, detector=config)[key] == read_config(config)[key]
 
 
+@pytest.mark.parametrize(
+    ("family", "runs"), [("cascade_rcnn", True), ("cascade_rpn", False), ("sparse_rcnn", False)]
+)
+def test_phase_2_is_left_out_without_a_plain_rpn(scenes, family, runs):
+    cfg = composed(scenes.source, detector=f"mmdet::{first_config(family)}.py")
+    assert bool(cfg["stages"]["local_align"]) == runs
+
+
 def test_tood_uses_its_own_assigner_though_the_run_has_no_epochs(scenes):
     cfg = composed(scenes.source, detector=f"mmdet::{first_config('tood')}.py")
     assert cfg["model"]["train_cfg"]["initial_epoch"] == 0

@@ -23,6 +23,7 @@ from mmuda.engine.schedule import scale_schedules, stretches
 from mmuda.errors import UserError, some_of
 from mmuda.files import StrPath
 from mmuda.models.fast_path import has_fast_bfloat16
+from mmuda.models.local_alignment import has_plain_rpn
 
 Paths = StrPath | Sequence[StrPath]
 
@@ -140,6 +141,6 @@ def _absolute(paths: Paths) -> DataRoots:
 def _drop_stages_that_need_an_rpn(settings: dict[str, Any], notes: list[str]) -> None:
     for name, stage in settings["stages"].items():
         needs_one = (stage or {}).get("adapter", {}).get("type") == "LocalAlignment"
-        if needs_one and not settings["model"].get("rpn_head"):
+        if needs_one and not has_plain_rpn(settings["model"]):
             settings["stages"][name] = None
-            notes.append(f"{name}: left out, since this detector has no proposal network")
+            notes.append(f"{name}: left out, since this detector has no plain RPN")

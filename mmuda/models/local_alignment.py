@@ -3,7 +3,8 @@
 from typing import Any
 
 import torch
-from mmdet.models import BaseDetector
+from mmdet.models import BaseDetector, RPNHead
+from mmdet.registry import MODELS as MMDET_MODELS
 from mmdet.structures.bbox import bbox2roi
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
@@ -17,6 +18,14 @@ from mmuda.models.gradient_reversal import GradientReversal
 from mmuda.models.means import mean_or_zero
 
 
+def has_plain_rpn(model: dict[str, Any]) -> bool:
+    """Whether `LocalAlignment` can adapt the detector of this config. It can't adapt one-stage
+    detectors, nor the proposals of Cascade RPN, Guided Anchoring or Sparse R-CNN."""
+    head = model.get("rpn_head")
+    kind = head and MMDET_MODELS.get(head["type"])
+    return isinstance(kind, type) and issubclass(kind, RPNHead)
+
+
 @MODELS.register_module()
 class LocalAlignment(TwoBackboneAdapter):
     """Aligns the two domains' best `proposals` per image in the RPN that they share.
@@ -28,7 +37,7 @@ class LocalAlignment(TwoBackboneAdapter):
     def __init__(self, detector: BaseDetector, critic: dict[str, Any], proposals: int = 32) -> None:
         super().__init__(detector, trained=["rpn_head", "roi_head"])
         rpn = getattr(detector, "rpn_head", None)
-        if rpn is None or not hasattr(rpn, "rpn_conv") or not hasattr(detector, "roi_head"):
+        if not isinstance(rpn, RPNHead) or not hasattr(detector, "roi_head"):
             raise UserError(
                 f"Local alignment trains a region proposal network, and {type(detector).__name__} "
                 "has no plain one. Run global alignment alone: set stages.local_align=None."
@@ -72,8 +81,8 @@ class LocalAlignment(TwoBackboneAdapter):
         hidden = [rpn.rpn_conv(level).relu() for level in features.maps]
         with torch.no_grad():
             proposals = rpn.predict_by_feat(
-                [rpn.rpn_cls(level).float() for level in hidden],
-                [rpn.rpn_reg(level).float() for level in hidden],
+                [rpn.rpn_cls(level) for level in hidden],
+                [rpn.rpn_reg(level) for level in hidden],
                 batch_img_metas=[sample.metainfo for sample in features.samples],
                 cfg=self.proposal_cfg,
             )
