@@ -43,7 +43,7 @@ def run_detector(name: str, folder: Path, *, dss: bool, amp: bool = False) -> li
     target = write_scenes(folder / "target", 2, foggy=True, seed=[1]).with_suffix("")
     cfg: Settings = small_config(name) | (dict(dss=dict()) if dss else {})
     write_config(folder / "detector.py", cfg)
-    write_config(folder / "method.py", _all_stages())
+    write_config(folder / "method.py", _all_stages(every_box=dss))
     options: Settings = {
         "train_cfg.max_iters": _STEPS,
         "train_dataloader.num_workers": 0,
@@ -71,7 +71,8 @@ def run_detector(name: str, folder: Path, *, dss: bool, amp: bool = False) -> li
     return stages
 
 
-def _all_stages() -> Settings:
+def _all_stages(*, every_box: bool) -> Settings:
+    """An untrained teacher may give no pseudo-label by default. With `every_box`, it must."""
     method = plain(read_config(METHODS["wasserstein"]))
     stages = method["stages"] = method["stages"] | plain(
         read_config(METHODS["mean-teacher"]).stages
@@ -80,7 +81,8 @@ def _all_stages() -> Settings:
         stages[name]["train_cfg"]["max_iters"] = _STEPS
     stages["global_align"]["train_cfg"].update(warmup_iters=0, critic_steps=1)
     stages["local_align"]["adapter"]["proposals"] = 4
-    stages["self_training"]["adapter"]["threshold"] = 0.0
+    if every_box:
+        stages["self_training"]["adapter"]["threshold"] = 0.0
     return method
 
 
