@@ -7,7 +7,7 @@ importable without compiled mmcv; `mmuda.engine` registers the rest.
 from mmuda.compat.find_loader import supply_find_loader
 from mmuda.compat.mmcv_ext import supply_mmcv_ext
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 supply_find_loader()
 supply_mmcv_ext()
