@@ -97,14 +97,10 @@ def test_predict_sees_the_same_scene_however_it_is_stored(trained, field, tmp_pa
     assert list(found) == ["a.png", "a.tif", "train/a b/{{x}}'.png", "ü.webp"]
     assert all(boxes == found["a.png"] != [] for boxes in found.values())
     assert "broken.jpg: not a readable image" in capsys.readouterr().err
-    drawn, clean = (
-        np.asarray(Image.open(folder / "a.png").convert("RGB"))
-        for folder in (tmp_path / "drawn", field)
-    )
+    drawn, clean = (cv2.imread(folder / "a.png") for folder in (tmp_path / "drawn", field))
     assert 0 < (drawn != clean).any(axis=2).mean() < 0.8
-    assert (np.asarray(Image.open(tmp_path / "drawn/a.tif")) == drawn).all()
-    with Image.open(tmp_path / "drawn/ü.webp") as upright:
-        assert upright.size == (160, 96)
+    assert (cv2.imread(tmp_path / "drawn/a.tif") == drawn).all()
+    assert cv2.imread(tmp_path / "drawn/ü.webp").shape == (96, 160, 3)
 
 
 @pytest.mark.parametrize(("format", "out"), [("coco", "x/a.json"), ("coco", "x"), ("yolo", "x")])

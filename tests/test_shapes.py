@@ -227,3 +227,9 @@ def test_yolo_poses_without_flags_need_data_yaml(tmp_path, flags, kpt_shape):
     boxes, _ = read(tmp_path, {"data.yaml": f"names: [car]\nkpt_shape: {kpt_shape}"})
     np.testing.assert_allclose([box[1:] for box in boxes], expected, atol=0.01)
     assert read(tmp_path, {"data.yaml": "names: [car]\ntask: segment"})[0] != boxes
+
+
+def test_a_pose_that_fills_its_image_is_not_taken_for_a_polygon(tmp_path):
+    head, hands, feet = "0.5 0.15", "0.3 0.5 0.7 0.5", "0.4 0.85 0.6 0.85"
+    with pytest.raises(UserError, match=r"kpt_shape: \[5, 2\]"):
+        read(tmp_path, NAMED | {"1.txt": f"0 0.5 0.5 0.45 0.8 {head} {hands} {feet}"})

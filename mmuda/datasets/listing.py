@@ -106,7 +106,7 @@ def _fit_only_as_corners(records: list[Record]) -> bool:
     """Whether nearly every width and height would be a valid right and bottom edge, while a fifth
     of the boxes reach beyond their images."""
     count = fitting = outside = 0
-    for record in records:
+    for record in records[:: len(records) // 2000 + 1]:
         right, bottom = 1.02 * record.width + 1, 1.02 * record.height + 1
         for box in record.boxes:
             x1, y1, x2, y2 = box.corners

@@ -6,13 +6,13 @@ row can often be read either way, so a sample of the data set's rows decides for
 
 import math
 from collections.abc import Iterator
-from itertools import batched
+from itertools import batched, combinations, pairwise
 
 from mmuda.datasets.label_files import MAX_IMAGE_BYTES, read_lines
 from mmuda.datasets.shapes import is_number
 from mmuda.errors import UserError
 
-_SAMPLED_FILES = 300
+_SAMPLED_FILES, _COMPARED_VALUES = 300, 40
 _MARGIN = 1.25  # Keypoints may lie a little outside their box.
 
 
@@ -25,10 +25,10 @@ def holds_keypoints(files: list[str]) -> bool:
         return True
     for dimensions in (2, 3):  # Predicted keypoints have a confidence in place of the flag.
         fitting = {at: row for at, row in rows.items() if _keypoints_fit(row, dimensions)}
-        # A small polygon's vertices all lie in the box that its first two describe, the second
-        # vertex included. A pose row's width and height, taken as a point, lie anywhere.
-        telling = [at for at, row in fitting.items() if not _is_in_box(row, row[2], row[3])]
-        if len(fitting) >= 0.9 * len(rows) and len(telling) >= 0.25 * len(rows):
+        if len(fitting) < 0.9 * len(rows):
+            continue
+        telling = [at for at, row in fitting.items() if _is_unlike_a_polygon(row)]
+        if len(telling) >= 0.25 * len(rows):
             raise UserError(
                 f"{telling[0]}: this could be a polygon, but it looks like a box with keypoints. "
                 "Give a data.yaml with `names`, and with `kpt_shape: "
@@ -63,6 +63,19 @@ def _keypoints_fit(row: list[float], dimensions: int) -> bool:
         return False
     points = [point[:2] for point in batched(row[4:], dimensions, strict=True)]
     return all(max(point) <= 0 or _is_in_box(row, *point) for point in points)
+
+
+def _is_unlike_a_polygon(row: list[float]) -> bool:
+    """A small polygon's vertices all lie in the box that its first two describe, the second one
+    included, and its edges don't cross. A pose's width and height, as a point, lie anywhere."""
+
+    def separates(start: complex, end: complex, *points: complex) -> bool:
+        return math.prod(((end - start).conjugate() * (at - start)).imag for at in points) < -1e-12
+
+    vertices = list(map(complex, row[:_COMPARED_VALUES:2], row[1:_COMPARED_VALUES:2], strict=False))
+    edges = combinations(pairwise(vertices), 2)
+    crossed = any(separates(*one, *other) and separates(*other, *one) for one, other in edges)
+    return crossed or not _is_in_box(row, row[2], row[3])
 
 
 def _is_in_box(row: list[float], x: float, y: float) -> bool:
