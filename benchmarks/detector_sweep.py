@@ -48,6 +48,7 @@ def run_detector(name: str, folder: Path, *, dss: bool, amp: bool = False) -> li
         "train_cfg.max_iters": _STEPS,
         "train_dataloader.num_workers": 0,
         "optim_wrapper.type": "AmpOptimWrapper" if amp else "OptimWrapper",
+        "select": "watch",  # The guard rates each stage, but the last one is exported.
         "image_size": image_size(cfg),
     }
     summary = adapt(
@@ -57,7 +58,6 @@ def run_detector(name: str, folder: Path, *, dss: bool, amp: bool = False) -> li
         detector=folder / "detector.py",
         method=str(folder / "method.py"),
         classes=CLASSES[:1] if name.partition("/")[0] in ONE_CLASS else None,
-        select="last",
         cfg_options=options,
     )
     stages = [stage["name"] for stage in summary["stages"]]

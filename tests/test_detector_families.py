@@ -8,6 +8,7 @@ import pytest
 import torch
 from composing import composed
 from helpers import ROOT
+from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 
@@ -16,6 +17,7 @@ from benchmarks.detector_sweep import run_detector
 from benchmarks.small_detectors import shallow_resnets, small_config
 from mmuda.engine.config_io import plain, read_config
 from mmuda.engine.export import detector_config
+from mmuda.engine.guard_views import detect_in_views, guard_views
 from mmuda.engine.weights import init_weights
 from mmuda.errors import UserError
 
@@ -96,6 +98,17 @@ def test_a_backbone_with_added_layers_starts_from_a_plain_resnet(tmp_path, famil
     backbone["init_cfg"] = dict(type="Pretrained", checkpoint=str(tmp_path / "resnet.pth"))
     init_weights(built := MODELS.build(ConfigDict(backbone)))
     assert torch.equal(built.layer3[1].conv2.weight, state["layer3.1.conv2.weight"])
+
+
+def test_the_guard_gets_centernets_boxes_in_the_padded_image():
+    detector = MODELS.build(ConfigDict(small_config(first_config("centernet"))["model"])).eval()
+    image, rows = torch.rand(3, 64, 64) * 255, []
+    for border in [(0, 64, 0, 64), (8, 56, 12, 52)]:
+        sample = DetDataSample(metainfo=dict(img_shape=(64, 64), border=border))
+        with torch.no_grad():
+            packed = dict(inputs=image, data_samples=sample)
+            rows.append(detect_in_views(detector, packed, guard_views(flip=True)))
+    assert rows[0][0] and rows[0] == rows[1]
 
 
 def test_crowddet_refuses_several_classes():

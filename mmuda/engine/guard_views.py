@@ -46,7 +46,8 @@ def guard_views(flip: bool) -> list[View]:
 
 def detect_in_views(detector: Any, packed: dict[str, Any], views: list[View]) -> list[Any]:
     """For each view of a pipeline's output, its detections as rows of box, score and class."""
-    image, meta = packed["inputs"], packed["data_samples"].metainfo
+    # CenterNet and CornerNet subtract their padding's `border`, but views are of the padded image.
+    image, meta = packed["inputs"], packed["data_samples"].metainfo | dict(border=(0, 0, 0, 0))
     batch = detector.data_preprocessor(
         dict(
             inputs=[view.apply(image) for view in views],
