@@ -1,18 +1,20 @@
+import json
 import math
 import random
 
 import pytest
-from helpers import changed, summary, weights
+from helpers import ROOT, changed, summary, weights
 
 from mmuda.apis import evaluate
 from mmuda.engine import guard
 from mmuda.evaluation.label_free import Rating, rate
 
 CLASSES = ["car", "tree"]
+GUARD_CASE = ROOT.parent / "shared/faults/guard_case.json"
 
 
-def findings(score=lambda label: 0.6, objects=10, shift=0):
-    """Twenty images with the same row of objects. `shift` moves the mirrored view's boxes."""
+def detections(score=lambda label: 0.6, objects=10, shift=0):
+    """Twenty images with the same row of objects. `shift` moves the second view's boxes."""
 
     def view(dx):
         rows = (
@@ -23,34 +25,72 @@ def findings(score=lambda label: 0.6, objects=10, shift=0):
     return [[view(0), view(shift)]] * 20
 
 
+def random_detections(rng, recall):
+    """Objects that each view detects with probability `recall`, and one false box for each view."""
+
+    def view():
+        places = [20 * at for at in range(6) if rng.random() < recall] + [rng.uniform(200, 900)]
+        return [[x, 0, x + 10, 10, rng.uniform(0.05, 1), int(x) // 20 % 2] for x in places]
+
+    return [[view() for _ in range(3)] for _ in range(30)]
+
+
+def rescored(images, change):
+    return [[[[*row[:4], change(row[4]), row[5]] for row in v] for v in views] for views in images]
+
+
 def rated(now, before=None):
-    return rate(now, before or findings(), CLASSES, source_density=10)
+    return rate(now, before or detections(), CLASSES, source_density=10)
 
 
 def test_the_rating_equals_its_formula():
-    odds = [(100 * s * s + 0.5) / (100 * s * (1 - s) + 1.5) for s in (0.9, 0.6)]
-    kept = (36 * 0.9 + 1) / (36 * 0.6 + 1)
-    expected = 100 * math.log(odds[0] / odds[1] * kept * math.sqrt(82 / 37))
-    assert rated(findings(lambda _: 0.9)) == (pytest.approx(expected, abs=0.01), None)
+    # In each class, 80 of the 100 objects remain, which counts in both terms.
+    assert rated(detections(objects=8)).value == pytest.approx(200 * math.log(82 / 102), abs=0.01)
+    assert rated(detections(objects=12)).value == pytest.approx(100 * math.log(122 / 102), abs=0.01)
 
 
 def test_any_detector_rates_zero_against_itself():
-    rng = random.Random(0)
-    for objects in (0, 1, 7):
-        same = findings(lambda _: rng.random(), objects)
-        assert rated(same, same) == (0, None)
+    for same in (detections(objects=0), random_detections(random.Random(0), 0.7)):
+        assert rated(same, same) == (0, 0, None)
 
 
-def test_boxes_that_the_mirror_does_not_confirm_rate_below_the_unadapted_detector():
-    assert rated(findings(lambda _: 0.9, shift=6)).value < 0
+def test_boxes_that_another_view_does_not_repeat_rate_below_the_unadapted_detector():
+    rating = rated(detections(lambda _: 0.9, shift=6))
+    assert rating.value + rating.margin < 0
+
+
+INCREASING = [lambda s: s**4, lambda s: s**0.2, lambda s: 0.9 + s / 10, lambda s: math.tanh(3 * s)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_rating_ignores_how_either_detector_is_calibrated(seed):
+    rng = random.Random(seed)
+    adapted, unadapted = random_detections(rng, 0.9), random_detections(rng, 0.7)
+    rating = rated(adapted, unadapted)
+    assert rating.value > 0
+    for change in INCREASING:
+        assert rated(rescored(adapted, change), unadapted) == rating
+        assert rated(adapted, rescored(unadapted, change)) == rating
+
+
+@pytest.mark.skipif(not GUARD_CASE.exists(), reason="needs ../shared/faults/guard_case.json")
+def test_a_good_adaptation_to_licence_plates_is_preferred_under_any_calibration():
+    case = json.loads(GUARD_CASE.read_text())
+    adapted, unadapted = case["adapted"], case["unadapted"]
+    rating = rate(adapted, unadapted, ["plate"], 1)
+    assert rating.value > rating.margin and rating.collapse is None
+    for change in INCREASING:
+        assert (
+            rate(rescored(adapted, change), rescored(unadapted, math.sqrt), ["plate"], 1) == rating
+        )
 
 
 @pytest.mark.parametrize(
     ("now", "cause"),
     [
-        (findings(objects=0), "lost over half"),
-        (findings(lambda label: 0 if label else 0.9), "the class 'tree'"),
-        (findings(lambda _: 0.99, objects=120), "10 times as many"),
+        (detections(objects=0), "lost over half"),
+        (detections(lambda label: 0 if label else 0.9), "the class 'tree'"),
+        (detections(lambda _: 0.99, objects=120), "10 times as many"),
     ],
     ids=["blind", "one class", "flood"],
 )
@@ -92,13 +132,13 @@ def test_a_collapsing_stage_is_stopped_and_the_next_starts_afresh(guarded, tmp_p
 
 @pytest.mark.parametrize(
     ("ratings", "stage", "checkpoint"),
-    [([20, 18, 7, 8], "global_align", "best.pth"), ([1, 2, -4, 0], "source", "final.pth")],
+    [([20, 18, 7, 8], "global_align", "best.pth"), ([-6, -9, -5, -7], "source", "final.pth")],
 )
 def test_the_export_is_the_best_rated_checkpoint_or_the_unadapted_one(
     guarded, scenes, tmp_path, monkeypatch, capsys, ratings, stage, checkpoint
 ):
     values = iter(ratings)
-    monkeypatch.setattr(guard, "rate", lambda *_: Rating(next(values), None))
+    monkeypatch.setattr(guard, "rate", lambda *_: Rating(next(values), 4, None))
     result = guarded()
     assert (result["selected"], result["guard"]["iter"]) == (stage, 0 if stage == "source" else 20)
     assert not changed(weights(tmp_path / stage / checkpoint), weights(tmp_path / "detector.pth"))

@@ -21,7 +21,6 @@ Detections = Sequence[Sequence[Sequence[Sequence[float]]]]
 _SAME_OBJECT_IOU = 0.5
 _PRIOR_OBJECTS = 2  # Added to both sides of a ratio, to steady a class with few objects.
 _FLOOD = 10  # Times the objects that the source or the unadapted detector would suggest.
-MISS_COST = 1.0
 
 
 class Rating(NamedTuple):
@@ -107,7 +106,7 @@ def _repeatability(images: list[list[Tensor]]) -> _Repeatability:
 
     def net(scores: Tensor, matches: Tensor, thresholds: Tensor) -> Tensor:
         repeated = 2 * _count_from(matches, thresholds)
-        return (repeated - MISS_COST * (_count_from(scores, thresholds) - repeated)) / (2 * pairs)
+        return (2 * repeated - _count_from(scores, thresholds)) / (2 * pairs)
 
     candidates = torch.cat([torch.tensor([math.inf]), torch.cat(scores).unique().flip(0)])
     threshold = candidates[net(torch.cat(scores), torch.cat(matches), candidates).argmax(), None]
