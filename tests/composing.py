@@ -26,7 +26,7 @@ def boxes_on_blank(folder, size, boxes, names=("thing",)):
     (folder / "train").mkdir(parents=True)
     Image.new("L", size).save(folder / "train/a.png")
     annotations = [
-        dict(id=index + 1, image_id=1, category_id=index % len(names), bbox=[0, 0, *box])
+        dict(id=index + 1, image_id=1, category_id=index % len(names), bbox=[index, 0, *box])
         for index, box in enumerate(boxes)
     ]
     coco = dict(

@@ -8,11 +8,11 @@ import torch
 import torchvision
 from helpers import changed, summary, weights
 from mmengine.registry import MODELS
-from PIL import Image
 
 from mmuda import apis
 from mmuda.apis.demo import DETECTOR
 from mmuda.choices import METHODS
+from mmuda.datasets.pixels import read_picture
 from mmuda.engine.config_io import read_config
 from mmuda.engine.gradient_histograms import EDGES
 from mmuda.models import DomainCrossEntropy, DomainFocal, DomainLeastSquares, JointAdversarial
@@ -157,7 +157,7 @@ def test_histograms_count_every_sampled_gradient_and_compare_runs(quick_adapt, t
     for layer, bins in counts.items():
         assert sum(bins) == 3 * state[f"{layer}.weight"].numel()  # iterations 0, 5 and 10
         assert len(bins) == len(EDGES) - 1 and np.count_nonzero(bins) > 10
-    assert Image.open(tmp_path / "dss/source/gradient_histograms.png").width > 500
+    assert read_picture(tmp_path / "dss/source/gradient_histograms.png").width > 500
 
 
 def test_a_context_export_says_that_it_needs_mmuda(quick_adapt, scenes, tmp_path, capsys):

@@ -5,13 +5,13 @@ from statistics import mean, stdev
 
 import pytest
 from helpers import SMALL_LABELLER, changed, edited_copy, summary, weights
-from PIL import Image
 
 from mmuda import apis
 from mmuda.apis.benchmarking import launching
 from mmuda.apis.benchmarking.suite import read_suite
 from mmuda.apis.demo import DETECTOR
 from mmuda.cli import main
+from mmuda.datasets.pixels import read_picture
 from mmuda.engine import staged_runner
 from mmuda.engine.config_io import write_config
 from mmuda.engine.resume_points import ResumePointHook
@@ -81,7 +81,7 @@ def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
     )
     assert "1 of 2 seeds" in (out / "results.md").read_text()
     assert json.loads((out / "results.json").read_text()) == results
-    assert Image.open(out / "results.png").width > 500
+    assert read_picture(out / "results.png").width > 500
 
     suite_of(suite, scenes, iters=51, pairs=pairs)
     with pytest.raises(UserError, match="other settings"):
@@ -144,7 +144,7 @@ def test_a_labeller_and_its_maps_are_shared_and_their_time_counts(
 def test_a_watching_guard_stops_nothing_and_says_what_it_would_export(
     trained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("mmuda.engine.guard.rate", lambda *_: (-50, "it collapsed"))
+    monkeypatch.setattr("mmuda.engine.guard.rate", lambda *_: (-50, 4, "it collapsed"))
     options = {
         "weights": str(trained / "source/final.pth"),
         "select": "watch",

@@ -87,6 +87,7 @@ def test_the_tiny_presets_backbone_comes_from_hugging_face_and_survives_dss():
     torch.testing.assert_close(converted(pixels), detector.backbone(pixels))
 
 
+@pytest.mark.filterwarnings("ignore:Implicitly cleaning up <HTTPError")  # torch leaves it open.
 def test_a_url_is_downloaded_once(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")

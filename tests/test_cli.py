@@ -11,6 +11,7 @@ from mmuda import apis
 from mmuda.apis import run_demo
 from mmuda.apis.demo import DETECTOR
 from mmuda.cli import main
+from mmuda.datasets.pixels import read_picture
 
 
 def mmuda(*arguments):
@@ -176,4 +177,4 @@ def test_the_demo_gains_ten_points_offline(tmp_path, monkeypatch, capsys):
     assert stages[-1]["target_ap50"] >= stages[0]["target_ap50"] + 10
     printed = capsys.readouterr().out
     assert all(f"after {s['name']}: {s['target_ap50']:.1f}" in printed for s in stages)
-    assert Image.open(tmp_path / "before_after.png").width > 1000
+    assert read_picture(tmp_path / "before_after.png").width > 1000

@@ -68,7 +68,7 @@ def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(write,
     }
     val = plain(read_config(DETECTOR).val_dataloader)
     val["dataset"]["data_root"] = str(scenes.val)
-    options["stages.source.val_dataloader"] = val
+    options["stages.source.val_dataloader"] = val | dict(_delete_=True)
     config, port = probed(write, tmp_path / "c.py", scenes, options), free_port()
     command = [ROOT / "tools/dist_train.sh", config, 1, "--work-dir", tmp_path / "my run"]
     nodes = []

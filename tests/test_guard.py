@@ -80,9 +80,8 @@ def test_a_good_adaptation_to_licence_plates_is_preferred_under_any_calibration(
     rating = rate(adapted, unadapted, ["plate"], 1)
     assert rating.value > rating.margin and rating.collapse is None
     for change in INCREASING:
-        assert (
-            rate(rescored(adapted, change), rescored(unadapted, math.sqrt), ["plate"], 1) == rating
-        )
+        assert rate(rescored(adapted, change), unadapted, ["plate"], 1) == rating
+        assert rate(adapted, rescored(unadapted, change), ["plate"], 1) == rating
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_the_student_gets_what_the_teacher_finds_in_the_weak_view(detector, raw_
     source, target = raw_batches[0], unlabelled(raw_batches[1])
     weak = detector.data_preprocessor(deepcopy(target))
     expected = detector.eval().predict(*weak.values(), rescale=False)[0].pred_instances
-    threshold = float(expected.scores[5:7].mean())
+    threshold = expected.scores[5:7].mean().item()
     lesson = student(detector, threshold=threshold).prepare(source, target)
     torch.testing.assert_close(lesson.samples[2].gt_instances.bboxes, expected.bboxes[:6])
     assert lesson.pixels[2].std((1, 2)).max() < 1e-5 < lesson.pixels[0].std((1, 2)).min()
@@ -218,7 +218,8 @@ def test_missing_labeller_weights_stop_the_run_before_it_trains(quick_adapt, tmp
 
 
 def test_model_labels_keep_a_class_whose_name_reading_would_normalise(tmp_path):
-    image = dict(path="a.jpg", width=9, height=9, found=[[1, 1, 5, 5, 0.9, 0]])
+    (tmp_path / "a.jpg").touch()
+    image = dict(path=str(tmp_path / "a.jpg"), width=9, height=9, found=[[1, 1, 5, 5, 0.9, 0]])
     (tmp_path / "0.json").write_text(json.dumps([image]))
     dataset = ModelLabelled(data_root=str(tmp_path), classes=["red\xa0car"], threshold=0.5)
     assert len(dataset.get_data_info(0)["instances"]) == 1

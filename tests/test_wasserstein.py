@@ -148,6 +148,7 @@ def test_phase_2_refuses_a_detector_without_an_rpn():
         LocalAlignment(MODELS.build(retinanet), dict(type="RoICritic"))
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch.compile itself reads it.
 def test_compile_reaches_an_adaptation_stage_and_keeps_its_taps(quick_adapt, trained, tmp_path):
     graphs = []
     torch._dynamo.register_backend(lambda graph, _: graphs.append(graph) or graph, name="counting")

@@ -1,19 +1,14 @@
-"""mmdet's `with_cp` and mmengine's `activation_checkpointing` use torch's older, reentrant form,
-which refuses a backward pass to chosen weights."""
+"""mmdet's `with_cp` and mmengine's `activation_checkpointing` don't say which form of activation
+checkpointing they want. torch then warns, and takes the older, reentrant form, which refuses a
+backward pass to chosen weights."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from unittest.mock import patch
 
-from torch.utils.checkpoint import checkpoint
+import torch.utils.checkpoint
+from mmengine.runner import activation_checkpointing
 
 
-@contextmanager
-def non_reentrant_checkpoints() -> Iterator[None]:
-    newer = partial(checkpoint, use_reentrant=False)
-    with (
-        patch("torch.utils.checkpoint.checkpoint", newer),
-        patch("mmengine.runner.activation_checkpointing.checkpoint", newer),
-    ):
-        yield
+def default_to_non_reentrant_checkpoints() -> None:
+    non_reentrant = partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
+    for module in (torch.utils.checkpoint, activation_checkpointing):
+        vars(module)["checkpoint"] = non_reentrant

@@ -4,6 +4,7 @@ import mmuda.datasets.benchmarks
 import mmuda.datasets.model_labels
 import mmuda.datasets.translated  # noqa: F401
 from mmuda.compat.centernet_head import let_centernet_predict_without_border
+from mmuda.compat.checkpointing import default_to_non_reentrant_checkpoints
 from mmuda.compat.config_paths import resolve_package_prefixes
 from mmuda.compat.crowddet import let_crowddet_take_other_data
 from mmuda.compat.masked_convolution import let_masked_convolutions_take_batches
@@ -48,3 +49,4 @@ let_masked_convolutions_take_batches()
 let_ssd_predict()
 let_crowddet_take_other_data()
 use_torch_sync_batch_norm()
+default_to_non_reentrant_checkpoints()

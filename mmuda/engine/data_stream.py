@@ -11,6 +11,7 @@ from mmengine.dataset import InfiniteSampler
 from mmengine.dist import get_dist_info
 from torch.utils.data import DataLoader, Dataset
 
+from mmuda.device import on_gpu
 from mmuda.engine.seeds import reseed
 from mmuda.engine.workers import SupervisedLoader
 
@@ -69,7 +70,7 @@ class DataStream:
             collate_fn=partial(_collate, stock.collate_fn),
             num_workers=stock.num_workers,
             prefetch_factor=stock.prefetch_factor,
-            pin_memory=stock.pin_memory,
+            pin_memory=stock.pin_memory and on_gpu(),
             worker_init_fn=stock.worker_init_fn,
             generator=torch.Generator(),
         )

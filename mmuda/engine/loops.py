@@ -12,7 +12,6 @@ from mmengine.registry import LOOPS
 from mmengine.runner import IterBasedTrainLoop
 from torch import Tensor
 
-from mmuda.compat.checkpointing import non_reentrant_checkpoints
 from mmuda.datasets.sampling import fixed_sample
 from mmuda.engine.seeds import reseed
 from mmuda.errors import UserError
@@ -85,7 +84,7 @@ class AdaptationLoop(IterBasedTrainLoop):
         self.runner.call_hook("before_train_iter", **hook_arguments)
         self._steps = count()
         any_wrapper = next(self.runner.optim_wrapper.values())  # They share one precision.
-        with any_wrapper.optim_context(self.model), non_reentrant_checkpoints():
+        with any_wrapper.optim_context(self.model):
             log_vars = self.update(self._batches(data_batch))
         self.runner.call_hook("after_train_iter", **hook_arguments, outputs=log_vars)
         self._iter += 1
