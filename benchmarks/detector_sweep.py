@@ -28,8 +28,8 @@ from benchmarks.small_detectors import image_size, shallow_resnets, small_config
 from mmuda.apis import adapt, predict
 from mmuda.choices import METHODS
 from mmuda.compat.settling import settle_imports
+from mmuda.config.files import Settings, plain, read_config, write_config
 from mmuda.datasets.scenes import CLASSES, write_scenes
-from mmuda.engine.config_io import Settings, plain, read_config, write_config
 from mmuda.files import write_json
 
 _STEPS = 2

@@ -15,10 +15,10 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
 from mmuda.apis.runs import use_amp
+from mmuda.checkpoint.weights import init_weights
 from mmuda.choices import DETECTORS
-from mmuda.engine.building import build_model, build_optimizers
-from mmuda.engine.config_io import read_config
-from mmuda.engine.weights import init_weights
+from mmuda.config.files import read_config
+from mmuda.engine.stage.building import build_model, build_optimizers
 from mmuda.models import convert_to_dss
 from mmuda.models.fast_path import speed_up
 

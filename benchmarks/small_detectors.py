@@ -13,10 +13,10 @@ from mmdet.models import DetectoRS_ResNet, Res2Net, ResNeSt, ResNet
 from mmdet.registry import MODELS
 from mmengine.config import ConfigDict
 
-from mmuda.apis.image_scale import longer_side
-from mmuda.engine.config_io import Settings, plain, read_config, short_type, walk
-from mmuda.engine.export import inference_pipeline
-from mmuda.engine.weights import without_pretrained
+from mmuda.autoconfig.image_scale import longer_side
+from mmuda.checkpoint.weights import without_pretrained
+from mmuda.config.files import Settings, plain, read_config, short_type, walk
+from mmuda.inference.export import inference_pipeline
 
 _NARROW_RESNET = dict(base_channels=8, stem_channels=8)
 _BACKBONES: dict[str, Settings] = {

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from mmuda.checkpoint.files import read_checkpoint
 from mmuda.choices import METHODS
-from mmuda.engine.checkpoints import read_checkpoint
-from mmuda.engine.config_io import plain, read_config, walk, write_config
+from mmuda.config.files import plain, read_config, walk, write_config
 
 DETECTORS = {
     "faster-rcnn": "mmuda::_base_/models/faster-rcnn_r50_fpn.py",

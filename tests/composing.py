@@ -7,7 +7,7 @@ from helpers import ROOT
 from PIL import Image
 
 from mmuda.apis import adapt
-from mmuda.engine.config_io import plain
+from mmuda.config.files import plain
 
 
 def composed(source, **options):

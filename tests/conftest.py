@@ -11,11 +11,11 @@ from mmengine.dataset import pseudo_collate
 from mmengine.registry import MODELS, init_default_scope
 
 from mmuda.apis import adapt
-from mmuda.apis.benchmarking.job import run_job
 from mmuda.apis.demo import DETECTOR
+from mmuda.benchmark.job import run_job
+from mmuda.config.files import read_config
 from mmuda.datasets.mmdet_datasets import LabelledImages
 from mmuda.datasets.scenes import write_scenes
-from mmuda.engine.config_io import read_config
 
 
 def pytest_unconfigure():

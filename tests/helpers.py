@@ -4,10 +4,10 @@ from pathlib import Path
 import torch
 from mmengine.config import Config
 
+from mmuda.autoconfig.schedule import scale_schedules
+from mmuda.checkpoint.weights import without_pretrained
 from mmuda.choices import METHODS
-from mmuda.engine.config_io import plain, read_config, walk, write_config
-from mmuda.engine.schedule import scale_schedules
-from mmuda.engine.weights import without_pretrained
+from mmuda.config.files import plain, read_config, walk, write_config
 
 ROOT = Path(__file__).parent.parent
 

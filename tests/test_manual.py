@@ -20,13 +20,13 @@ from mmengine.config import Config
 
 from mmuda import apis
 from mmuda.apis.demo import DETECTOR
+from mmuda.autoconfig.schedule import scale_schedules
+from mmuda.checkpoint.weights import without_pretrained
 from mmuda.choices import DETECTORS
 from mmuda.cli import main
+from mmuda.config.files import plain, walk, write_config
 from mmuda.datasets.scenes import write_scenes
 from mmuda.engine import StagedRunner
-from mmuda.engine.config_io import plain, walk, write_config
-from mmuda.engine.schedule import scale_schedules
-from mmuda.engine.weights import without_pretrained
 
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.S | re.M)
 PAGES = [

@@ -7,8 +7,8 @@ lazy from mmuda.apis.adaptation import adapt
 lazy from mmuda.apis.benchmarking import benchmark
 lazy from mmuda.apis.conversion import convert
 lazy from mmuda.apis.demo import run_demo
+lazy from mmuda.apis.evaluation import evaluate
 lazy from mmuda.apis.fetching import fetch
-lazy from mmuda.apis.inference import evaluate
 lazy from mmuda.apis.inspection import inspect
 lazy from mmuda.apis.prediction import predict, stream_predictions
 lazy from mmuda.apis.runs import export, test, train

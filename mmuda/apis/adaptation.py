@@ -7,23 +7,23 @@ from typing import Any
 
 from mmengine.config import Config
 
-from mmuda.apis.detector_choice import FLIPS, IMAGE_SIZE, DetectorChoice
 from mmuda.apis.runs import Options, apply_options, use_amp
-from mmuda.apis.stock_configs import PRESET_ITERS
+from mmuda.autoconfig.detector_choice import FLIPS, IMAGE_SIZE, DetectorChoice
+from mmuda.autoconfig.schedule import scale_schedules, stretches
+from mmuda.autoconfig.stock_configs import PRESET_ITERS
 from mmuda.choices import DEFAULT_METHOD, METHODS
+from mmuda.config.files import CONFIG_SUFFIXES, override, plain, read_config
 from mmuda.datasets.combining import DataRoots
 from mmuda.datasets.memory import remembering_data
 from mmuda.datasets.mmdet_datasets import ImageFolder
 from mmuda.device import on_gpu, use_device
 from mmuda.engine import StagedRunner
-from mmuda.engine.config_io import CONFIG_SUFFIXES, override, plain, read_config
-from mmuda.engine.console import say
-from mmuda.engine.plan import SOURCE
-from mmuda.engine.schedule import scale_schedules, stretches
+from mmuda.engine.hooks.progress import say
+from mmuda.engine.run.plan import SOURCE
 from mmuda.errors import UserError, some_of
 from mmuda.files import StrPath
+from mmuda.methods.wasserstein.local_alignment import has_plain_rpn
 from mmuda.models.fast_path import has_fast_bfloat16
-from mmuda.models.local_alignment import has_plain_rpn
 
 Paths = StrPath | Sequence[StrPath]
 

@@ -10,11 +10,11 @@ from mmuda.apis.prediction import predict
 from mmuda.apis.runs import export
 from mmuda.datasets.scenes import write_scenes
 from mmuda.device import use_device
-from mmuda.engine.export import palette
-from mmuda.engine.plan import SOURCE
-from mmuda.engine.run_folder import FINAL_FILE, RunFolder
+from mmuda.engine.run.folder import FINAL_FILE, RunFolder
+from mmuda.engine.run.plan import SOURCE
 from mmuda.files import StrPath
-from mmuda.report.drawing import captioned_rows, draw_detections
+from mmuda.inference.drawing import captioned_rows, draw_detections
+from mmuda.inference.export import palette
 
 DETECTOR = "mmuda::presets/demo.py"
 # From random weights, this detector trains at about seven times tiny's rate; so does its Phase 1.

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from mmuda.apis.adaptation import read_method
+from mmuda.checkpoint.files import read_checkpoint
 from mmuda.choices import DEFAULT_METHOD, DETECTORS
-from mmuda.engine.checkpoints import read_checkpoint
-from mmuda.engine.config_io import plain, read_config, walk
+from mmuda.config.files import plain, read_config, walk
 from mmuda.models.dinov2 import default_weights
 
 

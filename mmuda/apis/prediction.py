@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from mmuda.apis.inference import ExportedDetector
-from mmuda.apis.prediction_outputs import Detection, check_outputs, open_outputs
-from mmuda.datasets.images import find_images
-from mmuda.datasets.tree import IMAGE_SUFFIXES
-from mmuda.engine.console import report_problems
+from mmuda.apis.evaluation import ExportedDetector
+from mmuda.datasets.discovery.tree import IMAGE_SUFFIXES
+from mmuda.datasets.images.folder import find_images
+from mmuda.engine.hooks.progress import report_problems
 from mmuda.errors import UserError
 from mmuda.files import StrPath
+from mmuda.inference.outputs import Detection, check_outputs, open_outputs
 
 # Boxes that a person will look at or correct start here. A detector's own floor is far lower.
 REVIEW_SCORE = 0.3

@@ -9,23 +9,23 @@ from mmdet.engine.hooks.utils import trigger_visualization_hook
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
+from mmuda.checkpoint.files import read_checkpoint
+from mmuda.config.files import override, plain, read_config
+from mmuda.config.untrusted import UntrustedConfig, vetted_detector, vetted_groups
 from mmuda.device import use_device
 from mmuda.engine import StagedRunner
-from mmuda.engine.checkpoints import read_checkpoint
-from mmuda.engine.config_io import override, plain, read_config
-from mmuda.engine.export import (
+from mmuda.engine.run.data import leaves
+from mmuda.engine.run.image_reading import STRETCH_CONTRAST, UNUSUAL_IMAGES, was_stretched
+from mmuda.engine.run.plan import RUN_KEYS, model_of_stage
+from mmuda.errors import UserError, some_of
+from mmuda.files import StrPath
+from mmuda.inference.export import (
     CONFIG_FILE,
     WEIGHTS_FILE,
     detector_config,
     export_detector,
     inference_pipeline,
 )
-from mmuda.engine.image_reading import STRETCH_CONTRAST, UNUSUAL_IMAGES, was_stretched
-from mmuda.engine.plan import RUN_KEYS, model_of_stage
-from mmuda.engine.run_data import leaves
-from mmuda.engine.stored_configs import UntrustedConfig, vetted_detector, vetted_groups
-from mmuda.errors import UserError, some_of
-from mmuda.files import StrPath
 
 Options = Mapping[str, Any] | None
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from mmengine.registry import DATASETS
 
-from mmuda.datasets.cityscapes import read_cityscapes, read_cityscapes_images
-from mmuda.datasets.kitti import read_kitti
+from mmuda.datasets.formats.cityscapes import read_cityscapes, read_cityscapes_images
+from mmuda.datasets.formats.kitti import read_kitti
+from mmuda.datasets.formats.sim10k import read_sim10k
 from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
 from mmuda.datasets.records import Collection
-from mmuda.datasets.sim10k import read_sim10k
 
 
 @DATASETS.register_module()

@@ -10,7 +10,7 @@ from mmdet.registry import TRANSFORMS
 from mmengine.dataset import Compose
 
 from mmuda.compat.thin_images import keep_one_pixel
-from mmuda.datasets.headers import MissingImage, UnreadableImage
+from mmuda.datasets.images.headers import MissingImage, UnreadableImage
 from mmuda.datasets.pixels import read_pixels
 from mmuda.errors import UserError
 

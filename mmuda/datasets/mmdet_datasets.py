@@ -10,8 +10,8 @@ from mmengine.registry import DATASETS
 
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.combining import DataRoots, as_paths, combine, repeat_counts
-from mmuda.datasets.images import read_image_folder
-from mmuda.datasets.labelled import read_labelled
+from mmuda.datasets.discovery.labelled import read_labelled
+from mmuda.datasets.images.folder import read_image_folder
 from mmuda.datasets.loading import build_pipeline
 from mmuda.datasets.records import Collection
 

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from mmuda.datasets.contrast import by_bit_depth, stretched
-from mmuda.datasets.headers import JPEG_END, Header, UnreadableImage, opened, read_header
+from mmuda.datasets.images.contrast import by_bit_depth, stretched
+from mmuda.datasets.images.headers import JPEG_END, Header, UnreadableImage, opened, read_header
 
 # By EXIF orientation: whether to swap the axes, then the steps along rows and columns.
 _UPRIGHT = {

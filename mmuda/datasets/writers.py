@@ -11,7 +11,7 @@ from typing import IO, Any, Protocol
 
 import yaml
 
-from mmuda.datasets.pairing import yolo_label_folder
+from mmuda.datasets.discovery.pairing import yolo_label_folder
 from mmuda.datasets.records import Record
 from mmuda.files import atomic
 

@@ -1,8 +1,9 @@
 """The staged runner, its loops and its hooks. Importing this registers all of mmuda."""
 
 import mmuda.datasets.benchmarks
-import mmuda.datasets.model_labels
-import mmuda.datasets.translated  # noqa: F401
+import mmuda.methods.self_training.pseudo_labels
+import mmuda.methods.translation.dataset
+from mmuda.checkpoint.files import register_checkpoint_schemes
 from mmuda.compat.centernet_head import let_centernet_predict_without_border
 from mmuda.compat.checkpointing import default_to_non_reentrant_checkpoints
 from mmuda.compat.config_paths import resolve_package_prefixes
@@ -11,10 +12,14 @@ from mmuda.compat.masked_convolution import let_masked_convolutions_take_batches
 from mmuda.compat.paa_head import fit_paa_mixtures_in_float64
 from mmuda.compat.ssd_head import let_ssd_predict
 from mmuda.compat.sync_batch_norm import use_torch_sync_batch_norm
-from mmuda.engine.checkpoints import register_checkpoint_schemes
-from mmuda.engine.gradient_histograms import GradientHistogramHook
-from mmuda.engine.hooks import DetectorEMAHook, FreezeHook, ReversalRampHook, StrongViewHook
-from mmuda.engine.loops import (
+from mmuda.engine.hooks.training import (
+    DetectorEMAHook,
+    FreezeHook,
+    ReversalRampHook,
+    StrongViewHook,
+)
+from mmuda.engine.run.runner import StagedRunner
+from mmuda.engine.stage.loops import (
     AdaptationLoop,
     CycleGANLoop,
     GlobalAlignmentLoop,
@@ -23,7 +28,12 @@ from mmuda.engine.loops import (
     LocalAlignmentLoop,
     RegionAlignmentLoop,
 )
-from mmuda.engine.staged_runner import StagedRunner
+from mmuda.methods.adversarial import adapter
+from mmuda.methods.dss.gradient_histograms import GradientHistogramHook
+from mmuda.methods.scda import region_alignment
+from mmuda.methods.self_training import labeller, student
+from mmuda.methods.translation import cycle_gan
+from mmuda.methods.wasserstein import critics, local_alignment
 
 __all__ = [
     "AdaptationLoop",

@@ -1,10 +1,10 @@
 """Give a stage the data that its `domains` name: the run's own, and translated copies."""
 
-from mmuda.engine.auxiliary import order_images
-from mmuda.engine.config_io import Settings, plain
-from mmuda.engine.run_data import pooled, read_instead
-from mmuda.engine.translating import copies_file
+from mmuda.config.files import Settings, plain
+from mmuda.engine.run.data import pooled, read_instead
+from mmuda.engine.stage.data_stage import order_images
 from mmuda.errors import UserError, some_of
+from mmuda.methods.translation.stage import copies_file
 
 _LOADERS = dict(source="train_dataloader", target="target_dataloader")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmengine.dist import broadcast_object_list, is_main_process
 
-from mmuda.compat.distributed import wait_for_all
+from mmuda.distributed import wait_for_all
 from mmuda.errors import UserError
 
 

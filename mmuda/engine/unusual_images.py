@@ -7,12 +7,12 @@ from typing import Any
 
 from mmdet.registry import DATASETS
 
-from mmuda.datasets.headers import UnreadableImage, read_header
+from mmuda.config.files import Settings, plain
+from mmuda.datasets.images.headers import UnreadableImage, read_header
 from mmuda.datasets.memory import remembered
 from mmuda.datasets.mmdet_datasets import ImageFolder
 from mmuda.datasets.pixels import is_misread_by_mmdet
-from mmuda.engine.config_io import Settings, plain
-from mmuda.engine.run_data import leaves
+from mmuda.engine.run.data import leaves
 from mmuda.errors import UserError
 
 _HEADERS_READ, _DECODED_PER_KIND, _NAMED = 5000, 16, 3

@@ -1,0 +1,46 @@
+"""`mmuda benchmark`: methods on domain pairs with several seeds, as one table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mmuda.benchmark.launching import run_jobs
+from mmuda.benchmark.results import check_replaceable, gather, is_finished
+from mmuda.benchmark.suite import chosen, read_suite
+from mmuda.benchmark.table import comparison_markdown, draw_comparison
+from mmuda.device import use_device
+from mmuda.engine.hooks.progress import say
+from mmuda.files import StrPath, atomic, write_json, write_text
+
+
+def benchmark(
+    suite: StrPath,
+    out: StrPath,
+    *,
+    data_root: StrPath | None = None,
+    jobs: int | None = None,
+    methods: Sequence[str] | None = None,
+    pairs: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Run the suite's unfinished jobs, `jobs` at once, and return the content of results.json.
+
+    `methods`, `pairs` and `seeds` narrow what is run now. The results cover the whole suite.
+    """
+    folder, everything = Path(out).absolute(), read_suite(suite, data_root)
+    wanted = chosen(everything, row=methods, pair=pairs, seed=seeds)
+    check_replaceable(folder)
+    use_device(device)
+    waiting = [job for job in wanted if not is_finished(job, folder)]
+    run_jobs(waiting, folder, jobs, torch.device(device).index if device else None)
+    results = gather(everything, folder)
+    table = comparison_markdown(results)
+    write_json(folder / "results.json", results)
+    write_text(folder / "results.md", table)
+    with atomic(folder / "results.png") as scratch:
+        draw_comparison(results, scratch)
+    say(f"\n{table}\nresults.md, results.json and results.png are in {out}")
+    return results

@@ -1,0 +1,85 @@
+"""One job of a benchmark, as a process of its own: job.py REQUEST WORK_DIR REUSE_DIR DEVICE."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.dist import master_only
+
+from mmuda import __version__
+from mmuda.apis.adaptation import compose, read_method
+from mmuda.apis.runs import apply_options
+from mmuda.autoconfig.schedule import scale_schedules
+from mmuda.benchmark.suite import MACHINE_FILE
+from mmuda.compat.settling import settle_imports
+from mmuda.config.files import plain, read_config
+from mmuda.datasets.memory import remembering_data
+from mmuda.device import describe_device, use_device
+from mmuda.engine import StagedRunner
+from mmuda.engine.guard.hook import DEFAULTS
+from mmuda.engine.run.data import leaves, pooled
+from mmuda.engine.run.folder import RunFolder
+from mmuda.engine.run.plan import SOURCE, is_auxiliary, stage_entries
+from mmuda.errors import UserError
+from mmuda.files import write_json
+
+_COMPOSING = ("source", "target", "val", "classes", "method", "detector", "iters", "seed")
+
+
+@remembering_data()
+def run_job(request: dict[str, Any], work_dir: str, reuse_dir: str, device: str) -> None:
+    use_device(device)
+    cfg = _config(request)
+    if request["oracle"]:
+        _add_target_labels(cfg, request["oracle"])
+    for name, stage in stage_entries(cfg).items():
+        if is_auxiliary(stage):  # The table is about the detector.
+            stage["val_dataloader"] = None
+        elif request["audit_guard"] and name != SOURCE:
+            checks = (DEFAULTS | (cfg.get("guard") or {}) | (stage.get("guard") or {}))["checks"]
+            stage["train_cfg"]["val_interval"] = max(stage["train_cfg"]["max_iters"] // checks, 1)
+            stage["added_hooks"] = [*(stage.get("added_hooks") or ()), dict(type="QuickValHook")]
+    cfg |= dict(work_dir=work_dir, reuse_dir=reuse_dir, resume=True)
+    runner = StagedRunner(cfg, quiet=True, request=request)
+    _note_machine(Path(work_dir))
+    runner.train()
+
+
+def _config(request: dict[str, Any]) -> dict[str, Any]:
+    options = request["cfg_options"]
+    if not request["pair_config"]:
+        arguments = {key: request[key] for key in _COMPOSING}
+        return compose(**arguments, weights=None, select="watch", cfg_options=options)
+    settings = plain(read_config(request["pair_config"])) | read_method(request["method"])
+    if request["iters"]:
+        scale_schedules(settings, request["iters"] / settings["train_cfg"]["max_iters"])
+    cfg = Config(settings)
+    apply_options(cfg, {"randomness.seed": request["seed"], "select": "watch", **options})
+    return plain(cfg)
+
+
+def _add_target_labels(cfg: dict[str, Any], labelled: str | dict[str, Any]) -> None:
+    loader = cfg["train_dataloader"]
+    source = leaves(loader)[0]
+    if isinstance(labelled, str):
+        labelled = dict(type="LabelledImages", data_root=labelled)
+    shared = dict(pipeline=plain(source["pipeline"]), classes=source.get("classes"))
+    both = [loader["dataset"], {**shared, "allow_absent": True, **labelled}]
+    loader["dataset"] = pooled(both)
+
+
+@master_only
+def _note_machine(folder: Path) -> None:
+    if not RunFolder(folder).summary.exists():
+        versions = f"mmuda {__version__}, torch {torch.__version__}"
+        write_json(folder / MACHINE_FILE, f"{describe_device()}, {versions}")
+
+
+if __name__ == "__main__":
+    settle_imports()
+    try:
+        run_job(plain(read_config(sys.argv[1])), *sys.argv[2:])
+    except (UserError, KeyboardInterrupt) as error:
+        sys.exit(f"mmuda: {error}")

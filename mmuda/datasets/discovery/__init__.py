@@ -1,0 +1,1 @@
+"""Find out which files of a folder are labels and images, and which belong together."""

@@ -1,0 +1,1 @@
+"""Find, check and decode image files."""

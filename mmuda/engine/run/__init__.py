@@ -1,0 +1,1 @@
+"""A whole run: its stages in order, and its folder."""

@@ -1,0 +1,1 @@
+"""One stage: its specification, trainer, loops, optimizers and data streams."""

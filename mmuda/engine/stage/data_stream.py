@@ -1,0 +1,115 @@
+"""Training data that can start at any batch, without loading the ones before it."""
+
+import time
+from collections.abc import Generator, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from mmengine.dataset import InfiniteSampler
+from mmengine.dist import get_dist_info
+from torch.utils.data import DataLoader, Dataset
+
+from mmuda.device import on_gpu
+from mmuda.engine.stage.seeds import reseed
+from mmuda.engine.workers import SupervisedLoader
+
+_Key = tuple[int, str]  # A sample's index, and its place in the stream.
+
+
+class DataStream:
+    """Stands in for `loader`. A batch, its augmentation and the model's random draws on it depend
+    only on `seed` and the batch's number, whichever rank or worker handles it."""
+
+    def __init__(self, loader: DataLoader, seed: int) -> None:
+        self.loader, self.seed = loader, seed
+        self.rank, self.ranks = get_dist_info()
+        self.drawn = 0  # By each rank.
+        self.waited = 0.0  # Seconds.
+        self.recent_images: list[str] = []
+        self._pass: Generator[Any] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    @property
+    def endless(self) -> bool:
+        return isinstance(self.loader.sampler, InfiniteSampler) or isinstance(
+            getattr(self.loader.batch_sampler, "sampler", None), InfiniteSampler
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        """The rest of the current pass through the data."""
+        self._pass = self._rest_of_pass()
+        return self._pass
+
+    def forever(self) -> Iterator[Any]:
+        while True:
+            yield from self
+
+    def close(self) -> None:
+        """End the workers."""
+        if self._pass:
+            self._pass.close()
+
+    def state_dict(self) -> dict[str, int]:
+        return {"batches": self.drawn * self.ranks}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.drawn = state["batches"] // self.ranks
+
+    def _rest_of_pass(self) -> Generator[Any]:
+        stock, asked = self.loader, time.monotonic()
+        loader = DataLoader(
+            _Seeded(stock.dataset, self.seed),
+            batch_sampler=self._keys(self.drawn),
+            collate_fn=partial(_collate, stock.collate_fn),
+            num_workers=stock.num_workers,
+            prefetch_factor=stock.prefetch_factor,
+            pin_memory=stock.pin_memory and on_gpu(),
+            worker_init_fn=stock.worker_init_fn,
+            generator=torch.Generator(),
+        )
+        for number, batch in SupervisedLoader(loader):
+            self.drawn += 1
+            self.waited += time.monotonic() - asked
+            if isinstance(batch, dict):
+                samples = batch.get("data_samples", ())
+                self.recent_images += [str(sample.get("img_path")) for sample in samples]
+            reseed(self.seed, number)
+            yield batch
+            asked = time.monotonic()
+
+    def _keys(self, start: int) -> Iterator[list[_Key]]:
+        order: Any = self.loader.batch_sampler
+        sampler: Any = getattr(order, "sampler", self.loader.sampler)
+        if self.endless:
+            # Ranks take turns in one stream of batches, so their number doesn't change the stream.
+            sampler.rank, sampler.world_size = 0, 1
+            sampler.indices = sampler._indices_of_rank()
+            skipped, batches = start, islice(order, self.rank, None, self.ranks)
+        else:
+            epoch, skipped = divmod(start, len(self))
+            sampler.set_epoch(epoch)
+            batches = order
+        for count, batch in enumerate(islice(batches, skipped, None), start):
+            number = count * self.ranks + self.rank
+            yield [(index, f"{number}/{slot}") for slot, index in enumerate(batch)]
+
+
+class _Seeded(Dataset):
+    def __init__(self, dataset: Any, seed: int) -> None:
+        self.dataset, self.seed = dataset, seed
+
+    def __getitem__(self, key: _Key) -> tuple[str, Any]:
+        index, place = key
+        reseed(self.seed, place, gpu=False)
+        return place.partition("/")[0], self.dataset[index]
+
+
+def _collate(collate: Any, samples: list[tuple[str, Any]]) -> tuple[str, Any]:
+    return samples[0][0], collate([sample for _, sample in samples])
