@@ -27,10 +27,10 @@ from benchmarks.detector_families import CONFIGS, NEEDS_PACKAGE, ONE_CLASS
 from benchmarks.small_detectors import image_size, shallow_resnets, small_config
 from mmuda.apis import adapt, predict
 from mmuda.choices import METHODS
-from mmuda.compat.settling import settle_imports
-from mmuda.config.files import Settings, plain, read_config, write_config
+from mmuda.config import Settings, read_config, write_config
 from mmuda.datasets.scenes import CLASSES, write_scenes
 from mmuda.files import write_json
+from mmuda.process import hide_library_warnings, tune_process
 
 _STEPS = 2
 
@@ -73,10 +73,9 @@ def run_detector(name: str, folder: Path, *, dss: bool, amp: bool = False) -> li
 
 def _all_stages(*, every_box: bool) -> Settings:
     """An untrained teacher may give no pseudo-label by default. With `every_box`, it must."""
-    method = plain(read_config(METHODS["wasserstein"]))
-    stages = method["stages"] = method["stages"] | plain(
-        read_config(METHODS["mean-teacher"]).stages
-    )
+    method = read_config(METHODS["wasserstein"])
+    stages = method["stages"]
+    stages |= read_config(METHODS["mean-teacher"])["stages"]
     for name in stages.keys() - {"source"}:
         stages[name]["train_cfg"]["max_iters"] = _STEPS
     stages["global_align"]["train_cfg"].update(warmup_iters=0, critic_steps=1)
@@ -124,7 +123,8 @@ def main() -> None:
     add("--dss", choices=["with", "without", "both"], default="both")
     add("--amp", action="store_true", help="train in mixed precision")
     args = parser.parse_args()
-    settle_imports()
+    hide_library_warnings()
+    tune_process()
     shard, shards = map(int, args.shard.split("/"))
     names = [f"{family}/{config}" for family in args.families for config in CONFIGS[family]]
     variants = {"with": [True], "without": [False], "both": [False, True]}[args.dss]

@@ -10,28 +10,29 @@ from argparse import ArgumentParser
 from copy import deepcopy
 
 import torch
+from mmengine.config import ConfigDict
 from mmengine.device import get_device
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
-from mmuda.apis.runs import use_amp
-from mmuda.checkpoint.weights import init_weights
+from mmuda.checkpoint import init_weights
 from mmuda.choices import DETECTORS
-from mmuda.config.files import read_config
+from mmuda.config import read_config
+from mmuda.engine.run.stage_configs import AMP
 from mmuda.engine.stage.building import build_model, build_optimizers
 from mmuda.models import convert_to_dss
-from mmuda.models.fast_path import speed_up
+from mmuda.models.fast.speed_up import speed_up
 
 WARM_UP = 2
 
 
 def main(data: str, preset: str, amp: bool, steps: int, batch_size: int) -> None:
     init_default_scope("mmdet")
-    cfg = read_config(DETECTORS[preset])
+    cfg = ConfigDict(read_config(DETECTORS[preset]))
     cfg.train_dataloader.update(batch_size=batch_size, dataset=dict(data_root=data))
     cfg.optim_wrapper.optimizer.lr = 0.0  # Equal weights give equal proposals, and so equal work.
     if amp:
-        use_amp(cfg)
+        cfg.optim_wrapper.type = AMP
     plain = build_model(cfg)
     init_weights(plain)
     models = {mode: deepcopy(plain).to(get_device()) for mode in ("plain", "project", "normalize")}

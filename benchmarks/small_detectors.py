@@ -14,9 +14,8 @@ from mmdet.registry import MODELS
 from mmengine.config import ConfigDict
 
 from mmuda.autoconfig.image_scale import longer_side
-from mmuda.checkpoint.weights import without_pretrained
-from mmuda.config.files import Settings, plain, read_config, short_type, walk
-from mmuda.inference.export import inference_pipeline
+from mmuda.config import Settings, plain, read_config, short_type, walk, without_pretrained
+from mmuda.config.pipelines import inference_pipeline
 
 _NARROW_RESNET = dict(base_channels=8, stem_channels=8)
 _BACKBONES: dict[str, Settings] = {
@@ -71,7 +70,7 @@ def shallow_resnets() -> Iterator[None]:
 
 def small_config(name: str) -> Settings:
     """`name` is a path among mmdet's configs, without `.py`."""
-    cfg = plain(read_config(f"mmdet::{name}.py"))
+    cfg = read_config(f"mmdet::{name}.py")
     cfg.pop("load_from", None)
     cfg["train_dataloader"]["batch_size"] = 2
     cfg["auto_scale_lr"] = dict(base_batch_size=2)

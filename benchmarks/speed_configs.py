@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from mmuda.checkpoint.files import read_checkpoint
+from mmuda.checkpoint import read_checkpoint
 from mmuda.choices import METHODS
-from mmuda.config.files import plain, read_config, walk, write_config
+from mmuda.config import read_config, walk, write_config
 
 DETECTORS = {
     "faster-rcnn": "mmuda::_base_/models/faster-rcnn_r50_fpn.py",
@@ -64,7 +64,7 @@ def training_config(
     )
     cfg["default_hooks"]["logger"]["log_metric_by_epoch"] = False
     if task in STAGES:
-        stage = plain(read_config(METHODS[STAGES[task]]).stages[task]) | dict(param_scheduler=None)
+        stage = read_config(METHODS[STAGES[task]])["stages"][task] | dict(param_scheduler=None)
         stage["train_cfg"]["max_iters"] = steps
         stage["train_cfg"].pop("warmup_iters", None)
         cfg["stages"] = {"source": dict(train_cfg=dict(max_iters=1)), task: stage}
@@ -74,7 +74,7 @@ def training_config(
 
 
 def _model(detector: str, classes: int, out: Path) -> dict[str, Any]:
-    model = plain(read_config(DETECTORS[detector]).model)
+    model: dict[str, Any] = read_config(DETECTORS[detector])["model"]
     for node in walk(model):
         node.pop("_scope_", None)
         if "num_classes" in node:

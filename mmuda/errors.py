@@ -16,8 +16,8 @@ def some_of(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(texts[:limit]) + rest
 
 
-def report_findings(problems: Sequence[str], notes: Sequence[str] = ()) -> None:
-    """What was skipped, and how the data was understood. Neither stops a command."""
+def report_problems(problems: Sequence[str], notes: Sequence[str] = ()) -> None:
+    """Print what was skipped, and how the data was understood. Neither stops a command."""
     for word, lines in (("note:", notes), ("skipped", problems)):
         for line in lines[:_FINDINGS_SHOWN]:
             print(word, line, file=sys.stderr)

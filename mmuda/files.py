@@ -1,3 +1,5 @@
+"""Write files so that an interruption never leaves a partly written one."""
+
 import errno
 import json
 import os
@@ -68,6 +70,10 @@ def checksum(path: StrPath | None) -> int | None:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text)
+
+
+def read_json_if_present(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.exists() else None
 
 
 def write_json(path: Path, value: Any) -> None:

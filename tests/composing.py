@@ -7,7 +7,7 @@ from helpers import ROOT
 from PIL import Image
 
 from mmuda.apis import adapt
-from mmuda.config.files import plain
+from mmuda.config import plain
 
 
 def composed(source, **options):

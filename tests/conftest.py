@@ -7,19 +7,20 @@ import cpu_only  # noqa: F401
 import miniatures
 import pytest
 import torch
+from helpers import config_with_attributes
 from mmengine.dataset import pseudo_collate
 from mmengine.registry import MODELS, init_default_scope
 
 from mmuda.apis import adapt
 from mmuda.apis.demo import DETECTOR
 from mmuda.benchmark.job import run_job
-from mmuda.config.files import read_config
 from mmuda.datasets.mmdet_datasets import LabelledImages
 from mmuda.datasets.scenes import write_scenes
+from mmuda.process import tune_process
 
 
-def pytest_unconfigure():
-    gc.unfreeze()
+def pytest_configure():
+    tune_process()
 
 
 def pytest_runtest_setup(item):
@@ -71,7 +72,7 @@ def trained(quick_adapt, scenes, tmp_path_factory):
 
 @pytest.fixture
 def detector():
-    model = read_config(DETECTOR).model
+    model = config_with_attributes(DETECTOR).model
     model.roi_head.bbox_head.num_classes = 2
     model.backbone.zero_init_residual = False
     built = MODELS.build(model)
@@ -81,7 +82,9 @@ def detector():
 
 @pytest.fixture
 def raw_batches(scenes):
-    dataset = LabelledImages(str(scenes.source), pipeline=read_config(DETECTOR).train_pipeline)
+    dataset = LabelledImages(
+        str(scenes.source), pipeline=config_with_attributes(DETECTOR).train_pipeline
+    )
     return [pseudo_collate([dataset[first], dataset[first + 1]]) for first in (0, 2)]
 
 

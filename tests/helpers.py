@@ -5,9 +5,8 @@ import torch
 from mmengine.config import Config
 
 from mmuda.autoconfig.schedule import scale_schedules
-from mmuda.checkpoint.weights import without_pretrained
 from mmuda.choices import METHODS
-from mmuda.config.files import plain, read_config, walk, write_config
+from mmuda.config import plain, read_config, walk, without_pretrained, write_config
 
 ROOT = Path(__file__).parent.parent
 
@@ -65,10 +64,12 @@ SMALL_LABELLER = {
 
 def every_stage_config(path, scenes, iters=4, options=None):
     """One guarded run through alignment and self-training, with teachers that find boxes."""
-    cfg = plain(read_config("mmuda::presets/demo.py")) | plain(read_config(METHODS["auto"]))
+    cfg = read_config("mmuda::presets/demo.py") | read_config(METHODS["auto"])
     for method in ("wasserstein", "da-faster"):
-        cfg["stages"] = plain(read_config(METHODS[method]).stages) | cfg["stages"]
-    cfg["stages"]["mean_teacher"] = plain(read_config(METHODS["mean-teacher"]).stages.self_training)
+        cfg["stages"] = plain(config_with_attributes(METHODS[method]).stages) | cfg["stages"]
+    cfg["stages"]["mean_teacher"] = plain(
+        config_with_attributes(METHODS["mean-teacher"]).stages.self_training
+    )
     cfg = Config(cfg)
     settings = _short_run(cfg, scenes, iters) | {
         "stages.global_align.train_cfg.warmup_iters": 1,
@@ -90,9 +91,9 @@ SMALL_TRANSLATOR = dict(model=dict(width=4, blocks=1), adapter=dict(crop=32, his
 
 def comparators_config(path, scenes, iters=4, options=None):
     """One run through the stages of DivMatch, Progressive DA, SCDA and HTCN, under the guard."""
-    cfg = plain(read_config("mmuda::presets/demo.py")) | plain(read_config(METHODS["divmatch"]))
+    cfg = read_config("mmuda::presets/demo.py") | read_config(METHODS["divmatch"])
     for method in ("progressive", "scda", "htcn"):
-        stages = plain(read_config(METHODS[method]).stages)
+        stages = plain(config_with_attributes(METHODS[method]).stages)
         cfg["stages"] |= {method if name == "joint" else name: stages[name] for name in stages}
     cfg = Config(cfg)
     translators = [name for name in cfg.stages if cfg.stages[name].get("translator")]
@@ -123,7 +124,7 @@ def _short_run(cfg, scenes, iters):
 
 def shrunk(path):
     """The same parts, narrower, on small images, for two iterations and with no download."""
-    cfg = plain(read_config(path))
+    cfg = read_config(path)
     without_pretrained(cfg["model"])
     scale_schedules(cfg, 1e-9)
     small = dict(scale=(128, 64), fc_out_channels=16, num_workers=0, max_iters=2, critic_steps=1)
@@ -139,3 +140,7 @@ def shrunk(path):
 
 def stage_names(run):
     return [stage["name"] for stage in summary(run)["stages"]]
+
+
+def config_with_attributes(path):
+    return Config(read_config(path))

@@ -10,7 +10,6 @@ from mmengine.runner import Runner
 from mmuda import apis
 from mmuda.choices import METHODS
 from mmuda.cli.parser import build_parser
-from mmuda.engine.run.plan import RUN_KEYS, STAGE_KEYS
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")]
 LAYERS = [

@@ -21,10 +21,9 @@ from mmengine.config import Config
 from mmuda import apis
 from mmuda.apis.demo import DETECTOR
 from mmuda.autoconfig.schedule import scale_schedules
-from mmuda.checkpoint.weights import without_pretrained
 from mmuda.choices import DETECTORS
 from mmuda.cli import main
-from mmuda.config.files import plain, walk, write_config
+from mmuda.config import plain, walk, without_pretrained, write_config
 from mmuda.datasets.scenes import write_scenes
 from mmuda.engine import StagedRunner
 

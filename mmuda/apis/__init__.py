@@ -8,22 +8,8 @@ lazy from mmuda.apis.benchmarking import benchmark
 lazy from mmuda.apis.conversion import convert
 lazy from mmuda.apis.demo import run_demo
 lazy from mmuda.apis.evaluation import evaluate
+lazy from mmuda.apis.exporting import export
 lazy from mmuda.apis.fetching import fetch
 lazy from mmuda.apis.inspection import inspect
 lazy from mmuda.apis.prediction import predict, stream_predictions
-lazy from mmuda.apis.runs import export, test, train
-
-__all__ = [
-    "adapt",
-    "benchmark",
-    "convert",
-    "evaluate",
-    "export",
-    "fetch",
-    "inspect",
-    "predict",
-    "run_demo",
-    "stream_predictions",
-    "test",
-    "train",
-]
+lazy from mmuda.apis.runs import test, train

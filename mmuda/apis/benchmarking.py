@@ -11,7 +11,7 @@ from mmuda.benchmark.results import check_replaceable, gather, is_finished
 from mmuda.benchmark.suite import chosen, read_suite
 from mmuda.benchmark.table import comparison_markdown, draw_comparison
 from mmuda.device import use_device
-from mmuda.engine.hooks.progress import say
+from mmuda.distributed import say
 from mmuda.files import StrPath, atomic, write_json, write_text
 
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from mmuda.apis.evaluation import ExportedDetector
 from mmuda.datasets.discovery.tree import IMAGE_SUFFIXES
 from mmuda.datasets.images.folder import find_images
-from mmuda.engine.hooks.progress import report_problems
-from mmuda.errors import UserError
+from mmuda.datasets.loading import build_pipeline
+from mmuda.errors import UserError, report_problems
 from mmuda.files import StrPath
+from mmuda.inference.exported import ExportedDetector
 from mmuda.inference.outputs import Detection, check_outputs, open_outputs
+from mmuda.inference.predictor import as_rows
 
 # Boxes that a person will look at or correct start here. A detector's own floor is far lower.
 REVIEW_SCORE = 0.3
@@ -64,22 +65,23 @@ def stream_predictions(
     detector = ExportedDetector(model, amp=amp, device=device)
     report_problems(problems, notes)
 
-    done = 0
+    # The pipeline names an image that it can't read, and gives None for it.
+    load, done = build_pipeline(detector.spec.exact_pipeline), 0
+    loaded = (load(dict(img_path=path, img_id=at, instances=[])) for at, path in enumerate(paths))
     with ExitStack() as stack:
         outputs = open_outputs(stack, detector.classes, root, out, draw, format, shown)
-        for sample in detector.detect_files(paths, total):
-            found = sample.pred_instances[sample.pred_instances.scores >= floor]
+        for sample, instances in detector.detect(filter(None, loaded), total):
             name = Path(sample.img_path).relative_to(root)
             detections = [
                 dict(
                     file_name=name.as_posix(),
-                    category=detector.classes[label],
+                    category=detector.classes[int(label)],
                     bbox=[round(side, 3) for side in (x1, y1, x2 - x1, y2 - y1)],
                     score=score,
                 )
-                for (x1, y1, x2, y2), label, score in zip(
-                    found.bboxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True
-                )
+                for x1, y1, x2, y2, score, label in as_rows(
+                    instances[instances.scores >= floor]
+                ).tolist()
             ]
             for output in outputs:
                 output(name, detections)

@@ -17,22 +17,30 @@ from mmuda.autoconfig.image_scale import longer_side, rescale
 from mmuda.autoconfig.mirror_classes import find_mirror_classes
 from mmuda.autoconfig.stock_configs import as_preset, is_preset, restart_backbone, shorten_schedule
 from mmuda.autoconfig.trained_detector import TrainedDetector
-from mmuda.checkpoint.weights import without_pretrained
 from mmuda.choices import DETECTORS
-from mmuda.config.files import CONFIG_SUFFIXES, Settings, plain, read_config, short_type, walk
+from mmuda.config import (
+    CONFIG_SUFFIXES,
+    Settings,
+    detection_cap,
+    plain,
+    read_config,
+    short_type,
+    walk,
+    without_pretrained,
+)
+from mmuda.config.flips import flip_directions, remove_flips
+from mmuda.config.pipelines import inference_pipeline
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.combining import DataRoots, as_paths, combine
 from mmuda.datasets.discovery.labelled import read_labelled
 from mmuda.device import on_gpu
-from mmuda.engine.flips import flip_directions, remove_flips
-from mmuda.engine.run.plan import LAUNCH_KEYS
+from mmuda.engine.run.stage_configs import LAUNCH_KEYS
 from mmuda.errors import UserError, some_of
-from mmuda.inference.export import detection_cap, inference_pipeline
 
 # Keys of --cfg-options that only `adapt` has.
 IMAGE_SIZE, FLIPS = "image_size", "flips"
 _DATA_SETS = "mmuda::_base_/datasets/folders_512.py"
-# What an earlier run's config.py holds beside its detector.
+# Keys of an earlier run's config.py that don't describe its detector.
 _OF_ONE_RUN = {*LAUNCH_KEYS, "stages", "weights"}
 
 
@@ -72,8 +80,8 @@ class DetectorChoice:
             self.notes.append(shorten_schedule(self.settings, cfg, len(self.dataset)))
 
     def val_loader(self, data_root: DataRoots) -> Settings:
-        loader = self.settings.get("val_dataloader") or read_config(_DATA_SETS).val_dataloader
-        loader = plain(loader)
+        stock = self.settings if self.settings.get("val_dataloader") else read_config(_DATA_SETS)
+        loader: Settings = plain(stock["val_dataloader"])
         loader["dataset"].update(data_root=data_root, pipeline=self.settings["test_pipeline"])
         loader["dataset"].pop("classes", None)
         return loader
@@ -116,19 +124,17 @@ class DetectorChoice:
         scale = f"longer side up to {side}" if side else "as they are"
         scale += f" (the config's own: {own_side})" if side != own_side else ""
         cap = detection_cap(settings["model"]) or "any number"
-        self.notes[:0] = filter(
-            None,
-            [
-                f"detector: {short_type(settings['model'])} from {self.origin}",
-                f"image size: {scale}; the source's median box is then "
-                f"{self.boxes.side(settings, 0.5):.0f} pixels",
-                anchors,
-                f"detections per image: {cap}; the source has up to {self.boxes.most_per_image}",
-            ],
-        )
+        median = self.boxes.side(settings, 0.5)
+        self.notes[:0] = [
+            f"detector: {short_type(settings['model'])} from {self.origin}",
+            f"image size: {scale}; the source's median box is then {median:.0f} pixels",
+            *([anchors] if anchors else []),
+            f"detections per image: {cap}; the source has up to {self.boxes.most_per_image}",
+        ]
 
     def fit_flips(self, settings: Settings, wanted: object) -> None:
-        """Leave out the flips that would make labels wrong. `wanted` is None, or the user's say."""
+        """Leave out the flips that would make labels wrong. `wanted` is the user's choice, if
+        any."""
         if wanted not in (None, True, False):
             raise UserError(f"{FLIPS}={wanted}: give True or False.")
         if wanted is False:
@@ -181,4 +187,4 @@ def _read_detector(name: str) -> Settings:
             "my_detector.py or mmdet::retinanet/retinanet_r50_fpn_1x_coco.py. A checkpoint or "
             "a run's folder goes in --weights."
         )
-    return plain(read_config(DETECTORS.get(name, name)))
+    return read_config(DETECTORS.get(name, name))

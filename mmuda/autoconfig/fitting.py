@@ -12,10 +12,9 @@ import numpy as np
 from mmdet.registry import TASK_UTILS
 
 from mmuda.autoconfig.image_scale import longer_side, rescale, zoom_of
-from mmuda.config.files import Settings, plain, short_type, walk
+from mmuda.config import Settings, detection_cap, plain, short_type, walk
 from mmuda.datasets.sampling import objects_in
 from mmuda.errors import UserError, some_of
-from mmuda.inference.export import detection_cap
 
 _SAMPLED_IMAGES = 5000
 # The sides of a box, in pixels after resizing.

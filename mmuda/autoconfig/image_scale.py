@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mmuda.config.files import Settings, short_type, walk
+from mmuda.config import Settings, short_type, walk
 
 # The arguments in which mmdet's transforms and batch augmentations take sizes in pixels.
 _SIZE_KEYS = ("border", "crop_size", "img_scale", "random_size_range", "scale", "scales", "size")

@@ -1,16 +1,14 @@
 """Stretch or shrink a run without changing the shape of its schedules."""
 
-from typing import Any
-
-from mmuda.config.files import walk
-from mmuda.engine.run.plan import SOURCE
+from mmuda.config import Settings, walk
+from mmuda.engine.stage.spec import SOURCE
 
 _SOURCE_PASSES = 2
 _USUAL_TARGET_IMAGES = 1000  # The methods' lengths are for up to this many.
 _LONGEST_STRETCH = 4
 
 
-def scale_schedules(cfg: dict[str, Any], factor: float, adaptation: float | None = None) -> None:
+def scale_schedules(cfg: Settings, factor: float, adaptation: float | None = None) -> None:
     """Scale the length of every stage, and all that is counted in its iterations. The stages after
     the source's can have a factor of their own."""
     _scale_stage(cfg, factor)
@@ -18,7 +16,7 @@ def scale_schedules(cfg: dict[str, Any], factor: float, adaptation: float | None
         _scale_stage(stage or {}, factor if name == SOURCE or adaptation is None else adaptation)
 
 
-def stretches(cfg: dict[str, Any], sources: int, targets: int) -> tuple[float, float]:
+def length_factors(cfg: Settings, sources: int, targets: int) -> tuple[float, float]:
     """The factors that this many source and target images call for."""
     draws = cfg["train_cfg"]["max_iters"] * cfg["train_dataloader"].get("batch_size", 1)
     source, adaptation = (
@@ -28,14 +26,14 @@ def stretches(cfg: dict[str, Any], sources: int, targets: int) -> tuple[float, f
     return source, adaptation
 
 
-def _scale_stage(stage: dict[str, Any], factor: float) -> None:
+def _scale_stage(stage: Settings, factor: float) -> None:
     def scaled(iters: int, least: int = 0) -> int:
         return max(round(iters * factor), least)
 
     loop = stage.get("train_cfg", {})
-    for key, least in (("max_iters", 1), ("val_interval", 1), ("warmup_iters", 0)):
-        if key in loop:
-            loop[key] = scaled(loop[key], least)
+    for key in loop:
+        if key.endswith("_iters") or key == "val_interval":  # Only a warm-up can have no length.
+            loop[key] = loop[key] and scaled(loop[key], 0 if "warmup" in key else 1)
     for scheduler in walk(stage.get("param_scheduler")):
         if "begin" in scheduler:
             scheduler["begin"] = scaled(scheduler["begin"])

@@ -1,15 +1,22 @@
 """Give any mmdet config the form of a preset: our data sets, and a short schedule in iterations."""
 
 import math
-from typing import Any
 
 from mmuda.autoconfig.image_scale import use_test_pipeline
-from mmuda.checkpoint.weights import names_checkpoint
 from mmuda.choices import DETECTORS
-from mmuda.config.files import Settings, plain, read_config, short_type, walk
+from mmuda.config import (
+    Settings,
+    comparable,
+    dataset_chain,
+    names_checkpoint,
+    plain,
+    read_config,
+    short_type,
+    walk,
+)
+from mmuda.config.pipelines import inference_pipeline
 from mmuda.config.untrusted import registered_name, registered_names
 from mmuda.errors import UserError
-from mmuda.inference.export import inference_pipeline
 
 # The bounds of a converted schedule are the lengths of the two presets.
 PRESET_ITERS, _MOST_ITERS = 800, 4000
@@ -67,10 +74,10 @@ def as_preset(cfg: Settings, origin: object, notes: list[str]) -> Settings:
     cfg = plain(cfg)
     _shorten_types(cfg)
     model = _box_detector(cfg, origin, notes)
-    settings = plain(read_config(DETECTORS["tiny"]))
-    is_tiny = _without_scope(model.get("neck")) == _without_scope(settings["model"]["neck"])
+    settings = read_config(DETECTORS["tiny"])
+    is_tiny = comparable(model.get("neck")) == comparable(settings["model"]["neck"])
     if not is_tiny:
-        settings = plain(read_config(DETECTORS["r50"]))
+        settings = read_config(DETECTORS["r50"])
     test_pipeline = inference_pipeline({"test_pipeline": settings["test_pipeline"]} | cfg)
     use_test_pipeline(settings, test_pipeline)
     # Only None means unset: `dss = dict()` and `fast_path = False` are choices.
@@ -176,7 +183,7 @@ def _student_of(model: Settings) -> Settings:
 
 def _take_train_pipeline(settings: Settings, stock: Settings) -> None:
     """Repeating and concatenating wrappers go. The one for mosaics holds half of the pipeline."""
-    *wrappers, leaf = _first_chain(stock)
+    *wrappers, leaf = dataset_chain(stock)
     dataset = settings["train_dataloader"]["dataset"]
     dataset["pipeline"] = leaf["pipeline"]
     for wrapper in wrappers:
@@ -191,13 +198,8 @@ def _take_train_pipeline(settings: Settings, stock: Settings) -> None:
     settings["train_pipeline"] = plain(settings["train_dataloader"]["dataset"]["pipeline"])
 
 
-def _first_chain(dataset: Settings) -> list[Settings]:
-    inner = dataset.get("dataset") or next(iter(dataset.get("datasets", ())), None)
-    return [dataset, *(_first_chain(inner) if inner else ())]
-
-
 def _take_optimizer(settings: Settings, cfg: Settings, notes: list[str]) -> None:
-    """mmdet's rates are for many GPUs. A config with classes of its own has been run as it is."""
+    """mmdet's learning rates are for many GPUs. A config with its own classes is already tuned."""
     loader = cfg.get("train_dataloader") or {}
     tuned_for = loader.get("batch_size", _BATCH)
     scaling = cfg.get("auto_scale_lr") or {}
@@ -210,17 +212,13 @@ def _take_optimizer(settings: Settings, cfg: Settings, notes: list[str]) -> None
         optimizer["type"] = short_type(optimizer)
     if "lr" in optimizer and batch != tuned_for:
         was = optimizer["lr"]
-        power = 1 if optimizer["type"] == "SGD" else 0.5  # Adam's rate follows the square root.
+        power = 1 if optimizer["type"] == "SGD" else 0.5  # For Adam, use the square root.
         optimizer["lr"] = float(f"{was * (batch / tuned_for) ** power:.3g}")
         notes.append(
-            f"batch: {batch} images at the rate {optimizer['lr']:g}, "
+            f"batch: {batch} images at the learning rate {optimizer['lr']:g}, "
             f"in place of {tuned_for} at {was:g}"
         )
     wrapper["clip_grad"] = wrapper.get("clip_grad") or dict(max_norm=35)
     settings["optim_wrapper"] = dict(wrapper, type="OptimWrapper")
     settings["train_dataloader"]["batch_size"] = batch
     settings["auto_scale_lr"]["base_batch_size"] = batch
-
-
-def _without_scope(part: Any) -> Any:
-    return {k: v for k, v in part.items() if k != "_scope_"} if isinstance(part, dict) else part

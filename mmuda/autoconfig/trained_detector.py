@@ -11,9 +11,10 @@ from mmengine.config import ConfigDict
 from mmengine.registry import MODELS, init_default_scope
 
 from mmuda.autoconfig.image_scale import use_test_pipeline
-from mmuda.checkpoint.files import classes_of
+from mmuda.checkpoint import classes_of
 from mmuda.checkpoint.foreign import read_mmdet_checkpoint
-from mmuda.config.files import Settings, plain, short_type, walk
+from mmuda.config import Settings, comparable, plain, walk
+from mmuda.config.pipelines import inference_pipeline
 from mmuda.config.untrusted import (
     UntrustedConfig,
     parse_literals,
@@ -22,8 +23,9 @@ from mmuda.config.untrusted import (
     vetted_groups,
 )
 from mmuda.datasets.classes import ClassMap
+from mmuda.engine.run.image_reading import stored_detector
 from mmuda.errors import UserError, some_of
-from mmuda.inference.export import WEIGHTS_FILE, inference_pipeline
+from mmuda.inference.export import WEIGHTS_FILE
 
 # What changes the meaning of weights without changing their shapes.
 _LEARNED_WITH = (
@@ -54,13 +56,13 @@ class TrainedDetector:
         meta = checkpoint["meta"]
         self.classes, self.weight_names = classes_of(checkpoint), list(checkpoint["state_dict"])
         self.from_mmdet_2 = "mmdet_version" in meta and "dataset_meta" not in meta
-        self.stored: Settings = {}  # Untrusted: whatever is taken from it gets vetted.
+        self.stored: Settings = {}  # This is untrusted, so whatever is taken from it gets vetted.
         if isinstance(meta.get("detector"), dict):
             self.stored = plain(meta["detector"])
         elif isinstance(meta.get("cfg"), str):
             self.stored = parse_literals(meta["cfg"])
-        elif not self.from_mmdet_2 and (beside := path.with_suffix(".py")).is_file():
-            self.stored = parse_literals(beside.read_text(errors="replace"))
+        elif not self.from_mmdet_2:
+            self.stored = stored_detector(path)
 
     def own_config(self) -> Settings:
         """The detector as the checkpoint describes it, and its augmentation if that is stock."""
@@ -99,7 +101,7 @@ class TrainedDetector:
                 node[key] = vetted({key: value})[key]
                 changed.append(key)
             pipeline = settings["test_pipeline"]
-            with suppress(UserError, AttributeError, TypeError):  # It may not say.
+            with suppress(UserError, AttributeError, TypeError):  # It may have no pipeline.
                 pipeline = inference_pipeline(self.stored)
             if _geometry(pipeline) != _geometry(settings["test_pipeline"]):
                 changed.append("test_pipeline")
@@ -162,21 +164,12 @@ def _differences(ours: Any, theirs: Any, keys: Sequence[str]) -> Iterator[tuple[
         for key, value in theirs.items():
             if key not in keys:
                 yield from _differences(ours.get(key), value, keys)
-            elif _comparable(ours.get(key)) != _comparable(value):
+            elif comparable(ours.get(key)) != comparable(value):
                 yield ours, key, value
 
 
 def _geometry(pipeline: list[Settings]) -> Any:
-    return _comparable(pipeline[:-1])  # The last step only packs.
-
-
-def _comparable(value: Any) -> Any:
-    if isinstance(value, dict):
-        given = {key: item for key, item in value.items() if item is not None and key != "_scope_"}
-        if "type" in given:
-            given["type"] = short_type(given)
-        return {key: _comparable(item) for key, item in given.items()}
-    return list(map(_comparable, value)) if isinstance(value, list | tuple) else value
+    return comparable(pipeline[:-1])  # The last step only packs.
 
 
 def _classes_in(cfg: Settings) -> list[str]:

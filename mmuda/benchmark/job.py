@@ -5,40 +5,39 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.config import Config
 from mmengine.dist import master_only
 
 from mmuda import __version__
-from mmuda.apis.adaptation import compose, read_method
-from mmuda.apis.runs import apply_options
+from mmuda.autoconfig.compose import Request, compose, read_method
 from mmuda.autoconfig.schedule import scale_schedules
 from mmuda.benchmark.suite import MACHINE_FILE
-from mmuda.compat.settling import settle_imports
-from mmuda.config.files import plain, read_config
-from mmuda.datasets.memory import remembering_data
+from mmuda.config import concatenated, leaf_datasets, plain, read_config
+from mmuda.datasets.cache import caching_datasets
 from mmuda.device import describe_device, use_device
 from mmuda.engine import StagedRunner
-from mmuda.engine.guard.hook import DEFAULTS
-from mmuda.engine.run.data import leaves, pooled
 from mmuda.engine.run.folder import RunFolder
-from mmuda.engine.run.plan import SOURCE, is_auxiliary, stage_entries
+from mmuda.engine.run.stage_configs import apply_options, stage_entries
+from mmuda.engine.stage.kinds import kind_of
+from mmuda.engine.stage.spec import SOURCE, GuardSpec
 from mmuda.errors import UserError
 from mmuda.files import write_json
+from mmuda.process import hide_library_warnings, tune_process
 
 _COMPOSING = ("source", "target", "val", "classes", "method", "detector", "iters", "seed")
 
 
-@remembering_data()
+@caching_datasets()
 def run_job(request: dict[str, Any], work_dir: str, reuse_dir: str, device: str) -> None:
     use_device(device)
     cfg = _config(request)
     if request["oracle"]:
         _add_target_labels(cfg, request["oracle"])
     for name, stage in stage_entries(cfg).items():
-        if is_auxiliary(stage):  # The table is about the detector.
+        if not kind_of(stage).trains_detector:  # The table is about the detector.
             stage["val_dataloader"] = None
         elif request["audit_guard"] and name != SOURCE:
-            checks = (DEFAULTS | (cfg.get("guard") or {}) | (stage.get("guard") or {}))["checks"]
+            guard = (cfg.get("guard") or {}) | (stage.get("guard") or {})
+            checks = guard.get("checks", GuardSpec.checks)
             stage["train_cfg"]["val_interval"] = max(stage["train_cfg"]["max_iters"] // checks, 1)
             stage["added_hooks"] = [*(stage.get("added_hooks") or ()), dict(type="QuickValHook")]
     cfg |= dict(work_dir=work_dir, reuse_dir=reuse_dir, resume=True)
@@ -51,23 +50,22 @@ def _config(request: dict[str, Any]) -> dict[str, Any]:
     options = request["cfg_options"]
     if not request["pair_config"]:
         arguments = {key: request[key] for key in _COMPOSING}
-        return compose(**arguments, weights=None, select="watch", cfg_options=options)
-    settings = plain(read_config(request["pair_config"])) | read_method(request["method"])
+        return compose(Request(**arguments, weights=None, select="watch", cfg_options=options))
+    settings = read_config(request["pair_config"]) | read_method(request["method"])
     if request["iters"]:
         scale_schedules(settings, request["iters"] / settings["train_cfg"]["max_iters"])
-    cfg = Config(settings)
-    apply_options(cfg, {"randomness.seed": request["seed"], "select": "watch", **options})
-    return plain(cfg)
+    apply_options(settings, {"randomness.seed": request["seed"], "select": "watch", **options})
+    return settings
 
 
 def _add_target_labels(cfg: dict[str, Any], labelled: str | dict[str, Any]) -> None:
     loader = cfg["train_dataloader"]
-    source = leaves(loader)[0]
+    source = leaf_datasets(loader)[0]
     if isinstance(labelled, str):
         labelled = dict(type="LabelledImages", data_root=labelled)
     shared = dict(pipeline=plain(source["pipeline"]), classes=source.get("classes"))
     both = [loader["dataset"], {**shared, "allow_absent": True, **labelled}]
-    loader["dataset"] = pooled(both)
+    loader["dataset"] = concatenated(both)
 
 
 @master_only
@@ -78,8 +76,9 @@ def _note_machine(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    settle_imports()
+    hide_library_warnings()
+    tune_process()
     try:
-        run_job(plain(read_config(sys.argv[1])), *sys.argv[2:])
+        run_job(read_config(sys.argv[1]), *sys.argv[2:])
     except (UserError, KeyboardInterrupt) as error:
         sys.exit(f"mmuda: {error}")

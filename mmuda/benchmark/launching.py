@@ -10,9 +10,9 @@ import torch
 from mmengine.device import get_device
 
 from mmuda.benchmark.suite import Job
-from mmuda.config.files import write_config
+from mmuda.config import write_config
 from mmuda.device import on_gpu
-from mmuda.engine.hooks.progress import say
+from mmuda.distributed import say
 from mmuda.engine.hooks.resume_points import handling_signals, stop_now
 from mmuda.errors import UserError
 from mmuda.files import write_text
@@ -44,7 +44,7 @@ def run_jobs(waiting: list[Job], out: Path, at_once: int | None, gpu: int | None
                     outcome = _record(job, out, process.returncode)
                     say(f"{total - len(waiting) - len(running)}/{total} {job}: {outcome}")
     finally:
-        for process in running:  # Each saves a point to resume from.
+        for process in running:  # On SIGTERM, each saves a checkpoint to resume from.
             process.terminate()
         for process in running:
             process.wait()

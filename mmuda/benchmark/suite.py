@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mmuda.apis.adaptation import read_method
+from mmuda.autoconfig.compose import read_method
 from mmuda.choices import METHODS
-from mmuda.config.files import plain, read_config
+from mmuda.config import read_config
 from mmuda.errors import UserError, some_of
 from mmuda.files import StrPath
 
@@ -75,7 +75,7 @@ class Job:
 
 def read_suite(path: StrPath, data_root: StrPath | None) -> list[Job]:
     """Seed by seed, so that an unfinished benchmark has whole rows."""
-    suite = _entry(_Suite, plain(read_config(path)), f"{path}")
+    suite = _entry(_Suite, read_config(path), f"{path}")
     if not isinstance(suite.methods, list | tuple | dict):
         raise UserError(f"{path}: methods must be a list of names or a dict by name.")
     seeds = suite.seeds if isinstance(suite.seeds, list | tuple) else ()
@@ -134,7 +134,7 @@ def _request(
     suite: _Suite, pair: _Pair, name: str, method: _Method, *, is_oracle: bool
 ) -> dict[str, Any]:
     config = method.config.replace("{pair}", name)
-    recipes = [read_method(config), plain(read_config(pair.config)) if pair.config else None]
+    recipes = [read_method(config), read_config(pair.config) if pair.config else None]
     if recipes[1] and not recipes[1].get("val_dataloader"):
         raise UserError(f"{pair.config} has no val data, so no score. Set its val_dataloader.")
     return dict(

@@ -3,11 +3,10 @@
 import re
 from pathlib import Path
 from statistics import mean
-from typing import Any
 
 from matplotlib.figure import Figure
 
-Record = dict[str, Any]
+from mmuda.benchmark.results import Entry
 
 _READING = """\
 A cell is COCO's AP50 of the **last checkpoint** on the pair's val data, in percent, as the mean ±
@@ -16,7 +15,7 @@ training time, with reused work and without scoring. The guard only watched: it 
 Only the oracle, which is `strong-source` with the target's labels added, saw a target label."""
 
 
-def comparison_markdown(results: Record) -> str:
+def comparison_markdown(results: Entry) -> str:
     pairs, cells = list(results["pairs"]), results["cells"]
     lines = [_row("method", *map(_text, pairs)), _row(*["---"] * (len(pairs) + 1))]
     for method in _methods(results):
@@ -35,7 +34,7 @@ def comparison_markdown(results: Record) -> str:
     if audited := [run for run in results["runs"] if run["best_ap50"] is not None]:
         gaps = [run["best_ap50"] - run["guard_ap50"] for run in audited]
         lines.append(
-            f"- In the {len(gaps)} runs whose rated checkpoints were all scored, the guard's "
+            f"- In the {len(gaps)} runs whose checked checkpoints were all validated, the guard's "
             f"choice is {mean(gaps):.1f} below the best by target labels on average, and "
             f"{max(gaps):.1f} at most."
         )
@@ -49,7 +48,7 @@ def comparison_markdown(results: Record) -> str:
     return "\n".join(lines) + "\n"
 
 
-def draw_comparison(results: Record, path: Path) -> None:
+def draw_comparison(results: Entry, path: Path) -> None:
     """A panel for each pair: bars for the means, and a dot for each seed."""
     methods, pairs = _methods(results), list(results["pairs"])
     figure = Figure((2 + 2.6 * len(pairs), 1.2 + 0.27 * len(methods)), layout="constrained")
@@ -70,11 +69,11 @@ def draw_comparison(results: Record, path: Path) -> None:
     figure.savefig(path, format="png", dpi=110)
 
 
-def _methods(results: Record) -> list[str]:
+def _methods(results: Entry) -> list[str]:
     return list(dict.fromkeys(cell["method"] for cell in results["cells"]))
 
 
-def _cell(cell: Record | None, results: Record) -> str:
+def _cell(cell: Entry | None, results: Entry) -> str:
     if cell is None:
         return ""
     key, done = (cell["method"], cell["pair"]), len(cell["seeds"])
@@ -90,7 +89,7 @@ def _cell(cell: Record | None, results: Record) -> str:
     return ", ".join(parts) + (f", {failed} failed" if failed else "")
 
 
-def _score(spread: Record | None) -> str:
+def _score(spread: Entry | None) -> str:
     if spread is None:
         return ""
     return f"{spread['mean']:.1f}" + ("" if spread["std"] is None else f" ± {spread['std']:.1f}")

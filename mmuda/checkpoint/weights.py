@@ -1,13 +1,14 @@
 """Load weights strictly. mmengine only warns of a mismatch, and then trains from random weights."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from mmuda.config.files import walk
+from mmuda.config import walk
 from mmuda.errors import UserError, some_of
 
 # What mmdet's backbones add to a classification network, so that no such checkpoint holds it.
@@ -21,62 +22,32 @@ _ADDED_TO_BLOCKS = ("*.conv_offset.*", "*.context_block*", "*.gen_attention_bloc
 
 def init_weights(detector: nn.Module, fresh: Sequence[str] = ()) -> None:
     """Run mmengine's initialisation, and require each pretrained part to be supplied whole."""
-    handles = []
-    for name, module in detector.named_modules():
-        if pretrained := _pretrained_entries(getattr(module, "init_cfg", None)):
-            prefix = f"{name}." if name else ""
-            added = (*_ADDED_TO_BACKBONES.get(type(module).__name__, ()), *_ADDED_TO_BLOCKS)
-            exempt = [*fresh, *(prefix + pattern for pattern in added)]
-            check = partial(_check_pretrained, module, prefix, pretrained[0]["checkpoint"], exempt)
-            handles.append(module._register_load_state_dict_pre_hook(check))
-    detector.init_weights()  # type: ignore[operator]
-    for handle in handles:
-        handle.remove()
+
+    def check(name: str, origin: str, module: nn.Module, state: Any, *_: Any) -> None:
+        prefix = f"{name}." if name else ""
+        added = (*_ADDED_TO_BACKBONES.get(type(module).__name__, ()), *_ADDED_TO_BLOCKS)
+        _require(module, state, prefix, origin, [*fresh, *(prefix + each for each in added)])
+
+    with ExitStack() as hooks:
+        for name, module in detector.named_modules():
+            entries = walk(getattr(module, "init_cfg", None))
+            if entry := next((each for each in entries if each.get("type") == "Pretrained"), None):
+                hook = partial(check, name, entry["checkpoint"])
+                hooks.enter_context(module.register_load_state_dict_pre_hook(hook))
+        detector.init_weights()  # type: ignore[operator]
 
 
 def load_weights(
     detector: nn.Module, state: Mapping[str, Tensor], origin: object, fresh: Sequence[str] = ()
 ) -> None:
     """Load every weight of `detector`, except those that don't fit and that `fresh` matches."""
-    unfit = _require(detector, state, "", origin, fresh)
+    unfit = _require(detector, state, "", origin, list(fresh))
     fitting = {key: value for key, value in state.items() if key not in unfit}
     detector.load_state_dict(fitting, strict=False)
 
 
-def without_pretrained(model_cfg: dict[str, Any]) -> None:
-    """Make a model's config download nothing, for when its weights come from a checkpoint."""
-    for node in walk(model_cfg):
-        node.pop("pretrained", None)
-        if names_checkpoint(node.get("init_cfg")):
-            del node["init_cfg"]
-
-
-def names_checkpoint(cfg: Any) -> bool:
-    """Some backbones, such as PVT, load an `init_cfg`'s checkpoint though it has no type."""
-    return any(node.get("checkpoint") for node in walk(cfg))
-
-
-def _pretrained_entries(init_cfg: Any) -> list[dict[str, Any]]:
-    return [entry for entry in walk(init_cfg) if entry.get("type") == "Pretrained"]
-
-
-def _check_pretrained(
-    module: nn.Module,
-    prefix: str,
-    origin: str,
-    exempt: list[str],
-    state: dict[str, Tensor],
-    *_: Any,
-) -> None:
-    _require(module, state, prefix, origin, exempt)
-
-
 def _require(
-    module: nn.Module,
-    state: Mapping[str, Tensor],
-    prefix: str,
-    origin: object,
-    exempt: Iterable[str],
+    module: nn.Module, state: Mapping[str, Tensor], prefix: str, origin: object, exempt: list[str]
 ) -> set[str]:
     """Raise unless `state` has the module's weights; return the exempt ones that it lacks."""
     learned = {name for name, _ in module.named_parameters()}

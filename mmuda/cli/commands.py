@@ -6,8 +6,8 @@ from typing import Any
 
 from mmuda import apis
 from mmuda.cli.printing import describe_inspection, describe_scores
-from mmuda.compat.settling import hide_library_warnings, settle_imports
-from mmuda.errors import report_findings
+from mmuda.errors import report_problems
+from mmuda.process import hide_library_warnings, tune_process
 
 _FUNCTIONS = {"eval": "evaluate", "predict": "stream_predictions", "demo": "run_demo"}
 _INSPECT_JSON = ("format", "images", "boxes", "dropped", "problems")
@@ -17,19 +17,19 @@ def run(command: str, options: dict[str, Any]) -> int:
     """Returns the exit status."""
     hide_library_warnings()
     function = getattr(apis, _FUNCTIONS.get(command, command))  # Up to seconds of imports.
-    settle_imports()
+    tune_process()
     options.pop("local_rank", None)  # Launchers also set LOCAL_RANK, which is what mmengine reads.
     as_json = options.pop("json", False)
     result = function(**options)
     if command == "eval":
         print(json.dumps(result) if as_json else describe_scores(**result))
     elif command == "inspect" and as_json:
-        report_findings((), result["notes"])
+        report_problems((), result["notes"])
         print(json.dumps({key: result[key] for key in _INSPECT_JSON}))
     elif command == "inspect":
         print(describe_inspection(result))
     elif command == "convert":
-        report_findings(result.problems, result.notes)
+        report_problems(result.problems, result.notes)
         if len(result.splits) > 1:
             print(f"note: the splits {', '.join(result.splits)} are now one", file=sys.stderr)
         boxes = sum(len(record.boxes) for record in result.records)

@@ -1,6 +1,6 @@
 """The commands' arguments. Their names are those of the functions in `mmuda.apis`."""
 
-from argparse import SUPPRESS, Action, ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from functools import partial
 from typing import Any
 
@@ -54,20 +54,18 @@ def _adapt(parser: ArgumentParser) -> None:
     )
     add(
         "--detector",
-        default=SUPPRESS,
         metavar="NAME_OR_CONFIG",
         help=f"{', '.join(DETECTORS)} or any mmdet config; default: r50 with a GPU, tiny without",
     )
     add(
         "--weights",
-        default=SUPPRESS,
         metavar="FILE",
         help="a trained mmdet checkpoint, which replaces the source stage",
     )
     add(
         "--select",
         choices=("guard", "last"),
-        default=SUPPRESS,
+        default="guard",
         help="export the label-free guard's choice of checkpoint (the default), or the last",
     )
     several("--val", metavar="DATA", help="labelled target images: reported on, never decided by")
@@ -129,9 +127,9 @@ def _benchmark(parser: ArgumentParser) -> None:
 
 def _fetch(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--method", default=SUPPRESS, metavar="NAME_OR_CONFIG", help="as for adapt")
-    add("--detector", default=SUPPRESS, metavar="NAME_OR_CONFIG", help="as for adapt")
-    add("--config", default=SUPPRESS, metavar="FILE", help="a config for `mmuda train`")
+    add("--method", default=DEFAULT_METHOD, metavar="NAME_OR_CONFIG", help="as for adapt")
+    add("--detector", metavar="NAME_OR_CONFIG", help="as for adapt")
+    add("--config", metavar="FILE", help="a config for `mmuda train`")
 
 
 def _eval(parser: ArgumentParser) -> None:
@@ -146,7 +144,6 @@ def _export(parser: ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument(
         "--config",
-        default=SUPPRESS,
         metavar="FILE",
         help="the run's config.py: needed only for a detector with your own modules",
     )
@@ -156,7 +153,11 @@ def _train(parser: ArgumentParser) -> None:
     _mmdet_common(parser)
     add = parser.add_argument
     add("--amp", action="store_true", help="mixed precision in every stage")
-    add("--auto-scale-lr", action="store_true", help="scale rates with the global batch size")
+    add(
+        "--auto-scale-lr",
+        action="store_true",
+        help="scale learning rates with the global batch size",
+    )
     add(
         "--resume",
         nargs="?",

@@ -1,1 +1,4 @@
-"""Bridges from mmcv, mmengine and mmdet to a current torch and Python: one file per break."""
+"""Patches that let mmcv, mmdet and mmengine run on a current Python and torch.
+
+Each module mends one break, and does so when it is imported.
+"""

@@ -11,12 +11,11 @@ from torch import Tensor
 _stock_predict = CenterNetHead._predict_by_feat_single
 
 
-def let_centernet_predict_without_border() -> None:
-    CenterNetHead._predict_by_feat_single = _predict
-
-
 def _predict(
     head: CenterNetHead, centres: Tensor, sizes: Tensor, offsets: Tensor, meta: Any, **options: Any
 ) -> Any:
     meta = {"border": (0, 0, 0, 0), **meta}
     return _stock_predict(head, centres, sizes, offsets, meta, **options)
+
+
+CenterNetHead._predict_by_feat_single = _predict

@@ -7,8 +7,6 @@ from functools import partial
 import torch.utils.checkpoint
 from mmengine.runner import activation_checkpointing
 
-
-def default_to_non_reentrant_checkpoints() -> None:
-    non_reentrant = partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
-    for module in (torch.utils.checkpoint, activation_checkpointing):
-        vars(module)["checkpoint"] = non_reentrant
+_non_reentrant = partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
+for module in (torch.utils.checkpoint, activation_checkpointing):
+    vars(module)["checkpoint"] = _non_reentrant

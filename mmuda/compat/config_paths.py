@@ -26,7 +26,8 @@ def cfg_path(path: str, parent: str) -> tuple[str, str | None]:
         shipped = Path(_installed_path("mmdet"), ".mim", "configs", path.removeprefix("mmdet::"))
         if shipped.is_file():
             return str(shipped), "mmdet"
-    return _stock_cfg_path(path, parent)
+    file, scope = _stock_cfg_path(path, parent)
+    return file, scope
 
 
 def _installed_path(package: str) -> str:
@@ -34,6 +35,5 @@ def _installed_path(package: str) -> str:
     return str(Path(spec.origin).parent) if spec and spec.origin else ""
 
 
-def resolve_package_prefixes() -> None:
-    vars(config_module).update(is_installed=_installed_path, get_installed_path=_installed_path)
-    Config._get_cfg_path = staticmethod(cfg_path)
+vars(config_module).update(is_installed=_installed_path, get_installed_path=_installed_path)
+Config._get_cfg_path = staticmethod(cfg_path)

@@ -14,12 +14,6 @@ _stock_predict = MultiInstanceBBoxHead._predict_by_feat_single
 _stock_loss = MultiInstanceRoIHead.loss
 
 
-def let_crowddet_take_other_data() -> None:
-    MultiInstanceBBoxHead.__init__ = _init
-    MultiInstanceBBoxHead._predict_by_feat_single = _predict
-    MultiInstanceRoIHead.loss = _loss
-
-
 def _init(head: MultiInstanceBBoxHead, *args: Any, **kwargs: Any) -> None:
     _stock_init(head, *args, **kwargs)
     if head.num_classes != 1:
@@ -55,3 +49,8 @@ def _padded(sample: DetDataSample, least: int) -> DetDataSample:
     )
     ignored = InstanceData.cat([ignored, outside]) if ignored else outside
     return DetDataSample(metainfo=sample.metainfo, gt_instances=truth, ignored_instances=ignored)
+
+
+MultiInstanceBBoxHead.__init__ = _init
+MultiInstanceBBoxHead._predict_by_feat_single = _predict
+MultiInstanceRoIHead.loss = _loss

@@ -3,6 +3,4 @@
 import pkgutil
 from importlib.util import find_spec
 
-
-def supply_find_loader() -> None:
-    vars(pkgutil).setdefault("find_loader", lambda name: getattr(find_spec(name), "loader", None))
+vars(pkgutil).setdefault("find_loader", lambda name: getattr(find_spec(name), "loader", None))

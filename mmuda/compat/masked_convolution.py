@@ -3,14 +3,16 @@
 The mask only saves time: the head later drops, for each image, the positions outside its own mask.
 """
 
+from typing import Any
+
 from mmcv.ops import MaskedConv2d
 from torch import Tensor
 
 _stock_forward = MaskedConv2d.forward
 
 
-def let_masked_convolutions_take_batches() -> None:
-    def forward(layer: MaskedConv2d, input: Tensor, mask: Tensor | None = None) -> Tensor:
-        return _stock_forward(layer, input, mask if len(input) == 1 else None)
+def _forward(layer: MaskedConv2d, input: Tensor, mask: Tensor | None = None) -> Any:
+    return _stock_forward(layer, input, mask if len(input) == 1 else None)
 
-    MaskedConv2d.forward = forward
+
+MaskedConv2d.forward = _forward

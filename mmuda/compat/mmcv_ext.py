@@ -11,21 +11,9 @@ from typing import Any
 
 from mmuda.errors import UserError
 
-NAME = "mmcv._ext"
+_NAME = "mmcv._ext"
 # Each lists in `__all__` the functions of `mmcv._ext` that it supplies.
 _SUPPLIERS = ("attention", "carafe", "convolution", "focal_loss", "nms", "roi_pooling")
-
-
-def supply_mmcv_ext() -> None:
-    """Stand in for the compiled module when, and only when, it is absent."""
-    mmcv = find_spec("mmcv")
-    if mmcv is None or PathFinder.find_spec(NAME, mmcv.submodule_search_locations):
-        return
-    module = ModuleType(NAME)
-    # With no loader, mmengine's `mmcv_full_available()` still answers no.
-    module.__spec__ = ModuleSpec(NAME, loader=None)
-    module.__dict__["__getattr__"] = _op
-    sys.modules.setdefault(NAME, module)
 
 
 def _op(name: str) -> Callable[..., Any]:
@@ -37,7 +25,7 @@ def _op(name: str) -> Callable[..., Any]:
 
 
 @cache
-def _supplied(name: str) -> Callable[..., Any]:
+def _supplied(name: str) -> Any:
     for supplier in _SUPPLIERS:
         module = import_module(f"mmuda.ops.{supplier}")
         if name in module.__all__:
@@ -46,3 +34,13 @@ def _supplied(name: str) -> Callable[..., Any]:
         f"This model calls mmcv's op '{name}', which mmuda does not supply, since none of mmdet's "
         "box detectors uses it. Replace the layer that calls it, or choose another detector."
     )
+
+
+# Stand in for the compiled module when, and only when, it is absent.
+if (_mmcv := find_spec("mmcv")) and not PathFinder.find_spec(
+    _NAME, _mmcv.submodule_search_locations
+):
+    _stand_in = ModuleType(_NAME)
+    # With no loader, mmengine's `mmcv_full_available()` still answers no.
+    vars(_stand_in).update(__spec__=ModuleSpec(_NAME, loader=None), __getattr__=_op)
+    sys.modules.setdefault(_NAME, _stand_in)

@@ -9,8 +9,8 @@ from torch import Tensor
 _stock_reassign = PAAHead.paa_reassign
 
 
-def fit_paa_mixtures_in_float64() -> None:
-    def reassign(head: PAAHead, losses: Tensor, *args: Any) -> Any:
-        return _stock_reassign(head, losses.double(), *args)
+def _reassign(head: PAAHead, losses: Tensor, *args: Any) -> Any:
+    return _stock_reassign(head, losses.double(), *args)
 
-    PAAHead.paa_reassign = reassign
+
+PAAHead.paa_reassign = _reassign

@@ -3,11 +3,11 @@
 from mmdet.models import SSDHead
 
 
-def let_ssd_predict() -> None:
-    def missing(head: SSDHead, name: str) -> object:
-        # Not a class attribute, which would hide the loss of a subclass that has one.
-        if name == "loss_cls" and name not in head._modules:
-            return None
-        return super(SSDHead, head).__getattr__(name)
+def _getattr(head: SSDHead, name: str) -> object:
+    # A class attribute would hide the loss of a subclass that has one.
+    if name == "loss_cls" and name not in head._modules:
+        return None
+    return super(SSDHead, head).__getattr__(name)
 
-    SSDHead.__getattr__ = missing
+
+SSDHead.__getattr__ = _getattr

@@ -13,7 +13,6 @@ def _imresize(img: Any, size: tuple[int, int], *args: Any, **options: Any) -> An
     return _stock_imresize(img, (max(size[0], 1), max(size[1], 1)), *args, **options)
 
 
-def keep_one_pixel() -> None:
-    """Every resizing transform of mmcv and mmdet ends in `imresize`, under one of these names."""
-    for module in (mmcv, mmcv.image, geometric, transforms):
-        vars(module)["imresize"] = _imresize
+# Every resizing transform of mmcv and mmdet ends in `imresize`, under one of these names.
+for module in (mmcv, mmcv.image, geometric, transforms):
+    vars(module)["imresize"] = _imresize

@@ -1,75 +1,42 @@
-"""Read, walk and write configs."""
+"""Read and write config files."""
 
 import keyword
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
-import numpy as np
 from mmengine.config import Config
 
 from mmuda.compat.config_paths import cfg_path
+from mmuda.config.tree import Settings, plain
 from mmuda.errors import UserError
 from mmuda.files import write_text
-
-Settings = dict[str, Any]  # A config, or part of one, in built-in types.
 
 CONFIG_SUFFIXES = (".py", ".json", ".yaml", ".yml")
 _LINE = 100
 
 
-def read_config(path: str | Path) -> Config:
+def read_config(path: str | Path) -> Settings:
     """Read a file, or a shipped config named as `mmuda::…` or `mmdet::…`."""
     try:
-        cfg = Config.fromfile(cfg_path(str(path), "")[0])
-        plain(cfg)  # A pure-Python config imports its classes only when they are read.
+        return dict(plain(Config.fromfile(cfg_path(str(path), "")[0])))
     except Exception as error:  # A config is a program: it can raise anything.
         raise UserError(f"The config {path} can't be read: {error}") from error
-    return cfg
 
 
-def override(cfg: Config, options: Mapping[str, Any]) -> None:
-    """Apply `--cfg-options`."""
+def override(cfg: Settings, options: Mapping[str, Any]) -> None:
+    """Apply `--cfg-options`, whose keys are dotted paths."""
+    config = Config(cfg)
     try:
-        cfg.merge_from_dict(plain(options))
+        config.merge_from_dict(plain(options))
     except (KeyError, TypeError) as error:
         raise UserError(f"--cfg-options don't fit the config: {error}") from error
-
-
-def walk(node: Any) -> Iterator[dict[str, Any]]:
-    """Every dict in a config, outermost first. The caller may change the one that it is given."""
-    if isinstance(node, dict):
-        yield node
-        node = list(node.values())
-    if isinstance(node, list | tuple):
-        for child in node:
-            yield from walk(child)
-
-
-def short_type(node: Mapping[str, Any]) -> str:
-    """`Resize`, also for `mmdet.Resize` or the class's whole path."""
-    return str(node.get("type")).rpartition(".")[2]
-
-
-def plain(value: Any) -> Any:
-    """A deep copy in built-in types, which `torch.load(weights_only=True)` accepts."""
-    if isinstance(value, Config | Mapping):
-        return {plain(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(plain, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(
-        value, type | FunctionType
-    ):  # Pure-Python configs hold classes; registries take their paths.
-        return f"{value.__module__}.{value.__qualname__}"
-    return value
+    cfg.update(plain(config))
 
 
 class PrintedConfig(Config):
-    """Unlike mmengine's, its text keeps the order of the stages, and users' text as text."""
+    """A config for the log. mmengine's own text would sort the stages, and alter users' strings."""
 
     @property
     def pretty_text(self) -> str:

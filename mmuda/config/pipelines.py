@@ -1,22 +1,55 @@
-"""The test pipeline of a config that has only a training pipeline."""
+"""A config's test pipeline, and the choice of image decoder in any pipeline."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from mmuda.config.files import Settings, short_type
+from mmuda.config.data import dataset_chain
+from mmuda.config.tree import Settings, plain, short_type, walk
+from mmuda.errors import UserError
 
+LOADER = "LoadImageFromFile"
+# The loader's `imdecode_backend` that stands for `read_pixels`, by `stretch_contrast`.
+BACKENDS = {True: "mmuda", False: "mmuda_unstretched"}
 _RESIZES = ("Resize", "FixScaleResize", "FixShapeResize", "ResizeShortestEdge")
 _RANDOM_RESIZES = ("RandomResize", "RandomChoiceResize")
 _MOSAICS = ("Mosaic", "CachedMosaic")
 _KEPT = ("Normalize", "Pad")
 
 
-def unaugmented(dataset: Any) -> list[Settings] | None:
-    """The loader, the resize at its nominal scale, and the padding of a training data set."""
-    steps = list(_flat(_pipeline_of(dataset)))
+def inference_pipeline(cfg: Settings) -> list[Settings]:
+    """How the config prepares an image that has no labels, with mmdet's own loader."""
+    nodes = walk([cfg.get("test_dataloader"), cfg.get("val_dataloader")])
+    steps = next((node["pipeline"] for node in nodes if "pipeline" in node), None)
+    steps = cfg.get("test_pipeline") if steps is None else steps
+    steps = plain(_unaugmented(cfg) if steps is None else steps)
+    for step in image_loaders(steps):
+        step["type"] = LOADER  # mmdet's tools look for exactly this name.
+        step.pop("ignore_empty", None)
+        if step.get("imdecode_backend") in BACKENDS.values():
+            del step["imdecode_backend"]
+    return [step for step in steps if short_type(step) != "LoadAnnotations"]
+
+
+def with_our_decoder(pipeline: list[Settings], stretch_contrast: bool) -> list[Settings]:
+    """A copy of the pipeline that decodes colour images with `read_pixels`."""
+    pipeline = plain(pipeline)
+    for step in image_loaders(pipeline):
+        if step.get("color_type", "color").startswith("color"):
+            step.update(type=LOADER, imdecode_backend=BACKENDS[stretch_contrast])
+    return pipeline
+
+
+def image_loaders(pipeline: list[Settings]) -> list[Settings]:
+    return [step for step in walk(pipeline) if short_type(step) == LOADER]
+
+
+def _unaugmented(cfg: Settings) -> list[Settings]:
+    """The training pipeline's loader, its resize at the nominal scale, and its padding."""
+    chain = dataset_chain((cfg.get("train_dataloader") or {}).get("dataset"))
+    steps = [step for dataset in reversed(chain) for step in _flat(dataset.get("pipeline", ()))]
     if not steps:
-        return None
+        raise UserError("The config doesn't say how to read images for testing. Set test_pipeline.")
     resize = None
     for step in steps:
         if short_type(step) in _MOSAICS:  # A later resize is that of four images together.
@@ -32,16 +65,8 @@ def unaugmented(dataset: Any) -> list[Settings] | None:
     return [steps[0], resize, *kept, dict(type="PackDetInputs")]
 
 
-def _pipeline_of(dataset: Any) -> list[Settings]:
-    """A wrapper's steps follow those of the first data set inside it."""
-    if not dataset:
-        return []
-    inner = dataset.get("dataset") or next(iter(dataset.get("datasets", ())), None)
-    return [*_pipeline_of(inner), *dataset.get("pipeline", ())]
-
-
 def _flat(steps: Any) -> Iterator[Settings]:
-    """Of a random choice between lists of steps, the first."""
+    """The steps in a row. A random choice between lists of steps gives its first list."""
     for step in steps if isinstance(steps, list | tuple) else [steps]:
         if short_type(step) == "RandomChoice":
             yield from _flat(step["transforms"][0])

@@ -14,10 +14,10 @@ from typing import Any
 
 from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS, WEIGHT_INITIALIZERS
 
-from mmuda.checkpoint.weights import without_pretrained
-from mmuda.config.files import plain, walk
+from mmuda.config.models import without_pretrained
+from mmuda.config.pipelines import inference_pipeline
+from mmuda.config.tree import Settings, plain, walk
 from mmuda.errors import UserError
-from mmuda.inference.export import inference_pipeline
 
 _PACKAGES = ("mmcv", "mmdet", "mmengine", "mmuda", "torch")
 # mmcv looks these up among its ops, not in a registry.
@@ -32,7 +32,7 @@ class UntrustedConfig(ValueError):
     """Says what a stored config holds that can't be used safely."""
 
 
-def parse_literals(text: str) -> dict[str, Any]:
+def parse_literals(text: str) -> Settings:
     """The settings of a flat config, as mmengine dumps one. All but literals are left out."""
     settings = {}
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
@@ -44,7 +44,7 @@ def parse_literals(text: str) -> dict[str, Any]:
     return settings
 
 
-def vetted_detector(stored: Any) -> dict[str, Any]:
+def vetted_detector(stored: Any) -> Settings:
     """The `model` and `test_pipeline` of a stored config, safe to build and to write."""
     try:
         model, pipeline = plain(stored["model"]), inference_pipeline(stored)

@@ -9,17 +9,13 @@ from mmcv.transforms import LoadImageFromFile
 from mmdet.registry import TRANSFORMS
 from mmengine.dataset import Compose
 
-from mmuda.compat.thin_images import keep_one_pixel
+import mmuda.compat.thin_images  # noqa: F401
+from mmuda.config.pipelines import BACKENDS, LOADER
 from mmuda.datasets.images.headers import MissingImage, UnreadableImage
 from mmuda.datasets.pixels import read_pixels
 from mmuda.errors import UserError
 
-LOADER = "LoadImageFromFile"
-# The loader's `imdecode_backend` for `read_pixels`, by `stretch_contrast`.
-BACKENDS = {True: "mmuda", False: "mmuda_unstretched"}
 _MAX_MISSING_IN_A_ROW = 500  # mmengine gives up after 1,000, with a bare Exception.
-
-keep_one_pixel()
 
 
 @TRANSFORMS.register_module(LOADER)

@@ -21,11 +21,8 @@ class ImageResult:
     labels: list[int]
 
     @classmethod
-    def of(cls, sample: Mapping[str, Any]) -> ImageResult:
-        found = sample["pred_instances"]
-        return cls(
-            sample["instances"], *(found[key].tolist() for key in ("bboxes", "scores", "labels"))
-        )
+    def of(cls, truth: Sequence[Mapping[str, Any]], detections: Any) -> ImageResult:
+        return cls(truth, *(detections[key].tolist() for key in ("bboxes", "scores", "labels")))
 
 
 class Scores(TypedDict):
@@ -39,15 +36,15 @@ class Scores(TypedDict):
 def coco_ap(results: Sequence[ImageResult], classes: Sequence[str]) -> Scores:
     """Every detection counts, however many an image has."""
     truth: defaultdict[int, list[Annotation]] = defaultdict(list)
-    found: defaultdict[int, list[Annotation]] = defaultdict(list)
+    detections: defaultdict[int, list[Annotation]] = defaultdict(list)
     for image, result in enumerate(results):
         for box in result.truth:
             crowd = int(box["ignore_flag"])
             truth[box["bbox_label"]].append(_annotation(image, box["bbox"], iscrowd=crowd))
         for corners, score, label in zip(result.boxes, result.scores, result.labels, strict=True):
-            found[label].append(_annotation(image, corners, score=score))
+            detections[label].append(_annotation(image, corners, score=score))
     precisions = {
-        name: _precision(truth[label], found[label])
+        name: _precision(truth[label], detections[label])
         for label, name in enumerate(classes)
         if not all(box["iscrowd"] for box in truth[label])
     }
@@ -63,12 +60,12 @@ def coco_ap(results: Sequence[ImageResult], classes: Sequence[str]) -> Scores:
     )
 
 
-def _precision(truth: list[Annotation], found: list[Annotation]) -> np.ndarray:
+def _precision(truth: list[Annotation], detections: list[Annotation]) -> np.ndarray:
     """One class's, as (IoU, recall). Given all classes, COCOeval visits each image for each."""
-    images = {entry["image_id"] for entry in (*truth, *found)}
-    evaluation = COCOeval_faster(_index(truth, images), _index(found, images), "bbox")
+    images = {entry["image_id"] for entry in (*truth, *detections)}
+    evaluation = COCOeval_faster(_index(truth, images), _index(detections, images), "bbox")
     evaluation.params.areaRng = evaluation.params.areaRng[:1]
-    evaluation.params.maxDets = [len(found) + 1]
+    evaluation.params.maxDets = [len(detections) + 1]
     evaluation.evaluate()
     evaluation.accumulate()
     return 100 * evaluation.eval["precision"][:, :, 0, 0, 0]

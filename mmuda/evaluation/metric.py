@@ -1,3 +1,5 @@
+"""The metrics that configs name."""
+
 from collections.abc import Mapping, Sequence
 from statistics import mean
 from typing import Any
@@ -19,7 +21,7 @@ class DetectionAP(BaseMetric):
     default_prefix = "coco"
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
-        self.results += [ImageResult.of(sample) for sample in data_samples]
+        self.results += [ImageResult.of(s["instances"], s["pred_instances"]) for s in data_samples]
 
     def compute_metrics(self, results: list[ImageResult]) -> dict[str, float]:
         assert self.dataset_meta is not None

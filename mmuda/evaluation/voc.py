@@ -14,11 +14,11 @@ def voc_ap50(results: Sequence[ImageResult], label: int) -> dict[str, float] | N
     """One class's AP in percent under each of `MODES`, or None if it has no true box."""
     scores, hits, misses, objects = [], [], [], 0
     for result in results:
-        found = np.column_stack([np.reshape(result.boxes, (-1, 4)), result.scores])
-        found = found[np.equal(result.labels, label)]
+        detections = np.column_stack([np.reshape(result.boxes, (-1, 4)), result.scores])
+        detections = detections[np.equal(result.labels, label)]
         truth, ignored = (_boxes(result, label, ignored) for ignored in (False, True))
-        hit, miss = tpfp_default(found, truth, ignored, 0.5, use_legacy_coordinate=True)
-        scores += list(found[:, 4])
+        hit, miss = tpfp_default(detections, truth, ignored, 0.5, use_legacy_coordinate=True)
+        scores += list(detections[:, 4])
         hits += list(hit[0])
         misses += list(miss[0])
         objects += len(truth)

@@ -1,3 +1,6 @@
+"""Draw detections on images."""
+
+import colorsys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -43,3 +46,9 @@ def captioned_rows(rows: Mapping[str, Sequence[Image.Image]]) -> Image.Image:
         for column, picture in enumerate(pictures):
             sheet.paste(picture, (column * width, row * height + _CAPTION_HEIGHT))
     return sheet
+
+
+def palette(size: int) -> list[tuple[int, ...]]:
+    """Bright colours whose hues, a golden angle apart, stay distinct for any number of classes."""
+    colours = (colorsys.hsv_to_rgb(index * 0.618 % 1, 0.85, 1) for index in range(size))
+    return [tuple(round(255 * channel) for channel in colour) for colour in colours]

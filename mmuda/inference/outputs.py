@@ -15,8 +15,7 @@ from mmuda.datasets.records import Box, Record
 from mmuda.datasets.writers import AddImage, JsonItems, coco_file, coco_folder, yolo_folder
 from mmuda.errors import UserError
 from mmuda.files import atomic, atomic_folder
-from mmuda.inference.drawing import draw_detections
-from mmuda.inference.export import palette
+from mmuda.inference.drawing import draw_detections, palette
 
 Detection = dict[str, Any]
 Output = Callable[[Path, list[Detection]], None]

@@ -1,5 +1,18 @@
-"""Layers, critics and the adapters that wrap a plain mmdet detector. Importing registers them."""
+"""What the methods share: the base of adapters, and every layer that can be inside a detector.
 
+Exports name these modules in their `custom_imports`, so a module that registers a type can't move.
+Importing this package registers the layers, and mends mmdet's own models.
+"""
+
+from mmuda.compat import (
+    centernet_head,
+    checkpointing,
+    crowddet,
+    masked_convolution,
+    paa_head,
+    ssd_head,
+    sync_batch_norm,
+)
 from mmuda.models import context, dinov2, domain_losses, vgg
 from mmuda.models.adapter import Adapter
 from mmuda.models.dss import convert_to_dss

@@ -15,7 +15,7 @@ from mmuda.models.discriminators import build_heads
 from mmuda.models.roi_vectors import box_head
 from mmuda.models.taps import Tap
 
-# A map's factor is the first number plus the second times the entropy of its head's verdict.
+# A feature map is scaled by base + slope * H, where H is the entropy of its discriminator's output.
 _FAVOURING = {"certain": (2, -1), "uncertain": (1, 1)}
 
 
@@ -37,9 +37,9 @@ class Context(nn.Module):
     """Adds a linear map of the heads' hidden vectors to the box head's outputs. That equals
     widening its last layers by concatenation, and lets plain checkpoints load.
 
-    `reweighting` names heads whose map goes on scaled, in favour of where their verdict is
-    "certain" or "uncertain". With `neutral_start`, an undecided head scales by 1, as a detector
-    that is already trained needs.
+    `reweighting` names the heads whose feature maps are scaled, in favour of the places where the
+    discriminator is "certain" or "uncertain". With `neutral_start`, an undecided discriminator
+    scales by 1, which a detector that is already trained needs.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Context(nn.Module):
         last.register_forward_hook(self._add_context)
 
     def _keep_and_reweight(self, tap: Tap, _layer: nn.Module, _inputs: Any, output: Any) -> Any:
-        # Detached: through here the detection loss trains the discriminators, not the backbone.
+        # Detach, so that the context's gradient trains the discriminators and not the backbone.
         features = tap.pick(output)
         self._maps[tap] = features.detach()
         for name, favoured in self.reweighting.items():
@@ -82,8 +82,8 @@ class Context(nn.Module):
     @torch.no_grad()
     def _factor(self, name: str, favoured: str, tap: Tap) -> Tensor:
         head: Any = self.heads[name]
-        chance = head.discriminator(self._maps[tap]).sigmoid()
-        entropy = torch.special.entr(chance) + torch.special.entr(1 - chance)
+        probability = head.discriminator(self._maps[tap]).sigmoid()
+        entropy = torch.special.entr(probability) + torch.special.entr(1 - probability)
         base, slope = _FAVOURING[favoured]
         factor = (base + slope * entropy) / (
             base + slope * math.log(2) if self.neutral_start else 1

@@ -1,4 +1,4 @@
-"""A frozen DINOv2 as an mmdet backbone, and the neck that makes a pyramid of its one map."""
+"""A frozen DINOv2 (https://arxiv.org/abs/2304.07193) as an mmdet backbone, and a neck for it."""
 
 import hashlib
 import re
@@ -39,17 +39,15 @@ def dinov2_architecture(size: str | Sequence[int]) -> dict[str, Any]:
     return dict(zip(("embed_dim", "depth", "num_heads"), numbers, strict=True))
 
 
-def default_weights(size: str | Sequence[int]) -> str | None:
-    return f"hf://facebook/dinov2-{size}" if isinstance(size, str) else None
-
-
 @MODELS.register_module()
 class DINOv2(nn.Module):
     """(N, 3, H, W) -> the last layer's (N, C, H / 14, W / 14).
 
-    `size` is a name, or a width, a depth and a number of heads; `weights` are by default
-    Meta's for that name. On a CPU, up to `cache_bytes` of maps are kept, so that an image costs
-    one pass however often it is drawn. Runs share those maps through the folder `shared_maps`.
+    Args:
+        size: "small", "base" or "large"; or a width, a depth and a number of heads.
+        weights: By default, Meta's weights for that name.
+        cache_bytes: On a CPU, this much of the feature maps is cached, so that an image costs one
+            forward pass however often it is drawn. Runs can share the folder `shared_cache`.
     """
 
     def __init__(
@@ -59,7 +57,7 @@ class DINOv2(nn.Module):
         cache_bytes: float = 2e9,
     ) -> None:
         super().__init__()
-        self.weights = weights or default_weights(size)
+        self.weights = self.pretrained_weights(size, weights)
         self.vit: Any = VisionTransformer(
             img_size=518,
             patch_size=PATCH,
@@ -71,8 +69,14 @@ class DINOv2(nn.Module):
         ).requires_grad_(False)
         self._cache: dict[bytes, Tensor] = {}
         self._room = cache_bytes
-        self.shared_maps: Path | None = None
-        self.spared_seconds = 0.0  # What the maps that it read had cost.
+        self.shared_cache: Path | None = None
+        self.reused_seconds = 0.0  # What the feature maps that it read took to compute.
+
+    @staticmethod
+    def pretrained_weights(
+        size: object = "small", weights: str | None = None, **_: Any
+    ) -> str | None:
+        return weights or (f"hf://facebook/dinov2-{size}" if isinstance(size, str) else None)
 
     def init_weights(self) -> None:
         if not self.weights:
@@ -104,12 +108,12 @@ class DINOv2(nn.Module):
         return (tokens,)
 
     def _read_or_encode(self, pixels: Tensor, name: str) -> Tensor:
-        if self.shared_maps is None:
+        if self.shared_cache is None:
             return self._encode(pixels)
-        path = self.shared_maps / self._weights_digest / f"{name}.pth"
+        path = self.shared_cache / self._weights_digest / f"{name}.pth"
         if path.exists():
             tokens, seconds = torch.load(path, weights_only=True)
-            self.spared_seconds += seconds
+            self.reused_seconds += seconds
             return tokens
         began = time.monotonic()
         tokens = self._encode(pixels)
@@ -126,17 +130,17 @@ class DINOv2(nn.Module):
         return digest.hexdigest()[:16]
 
     def _encode(self, pixels: Tensor) -> Tensor:
-        halved = pixels.is_cpu and torch.is_autocast_enabled("cpu")
+        in_bfloat16 = pixels.is_cpu and torch.is_autocast_enabled("cpu")
         for block in self.vit.blocks:  # In bf16 on a CPU, plain products beat the fused kernel.
-            block.attn.fused_attn = not halved
+            block.attn.fused_attn = not in_bfloat16
         tokens = self.vit.forward_features(pixels)[:, self.vit.num_prefix_tokens :]
-        tokens = tokens.to(torch.bfloat16) if halved else tokens
+        tokens = tokens.to(torch.bfloat16) if in_bfloat16 else tokens
         return tokens.unflatten(1, (pixels.shape[2] // PATCH, -1)).permute(0, 3, 1, 2)
 
 
 @MODELS.register_module()
 class TokenPyramid(nn.Module):
-    """Maps at twice, once and half the resolution of a vision transformer's."""
+    """Feature maps at twice, once and half the resolution of a vision transformer's."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""Domain-Specific Suppression: convolutions whose gradient has no part along their weight."""
+"""The `DSSConv` layer of Domain-Specific Suppression (https://arxiv.org/abs/2105.03570).
+
+`mmuda.methods.dss` explains the method. The layer is here because any stage of any method can use
+it.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -19,8 +23,9 @@ _PLAIN = (nn.Conv2d, MMConv2d)
 class DSSConv(nn.Conv2d):
     """A `Conv2d` whose weight gradient `g` becomes `g - strength * <g, U> U`, with `U = W / |W|`.
 
-    `project` convolves with `W` itself, and `strength` is the paper's λ. `normalize` convolves
-    with `scale * U`. By default `scale` is the norm of the weights as they are loaded or
+    That is the paper's Equation 4, with `strength` as λ. In `project` mode the layer convolves with
+    `W` itself. In `normalize` mode (Equations 5 to 12) it convolves with `scale * U`.
+    By default `scale` is the norm of the weights as they are loaded or
     initialised, which keeps a pretrained network's function; the paper's literal form is 1.
     """
 
@@ -71,11 +76,11 @@ class DSSConv(nn.Conv2d):
 
 
 class _Suppress(torch.autograd.Function):
-    """The weight, at norm `scale` if there is one, with the projected gradient in few passes."""
+    """Forward: the weight, rescaled to the norm `scale` if there is one. Backward: Equation 4."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, strength: float, scale: Tensor | None) -> Tensor:
-        square, gain = _dot(weight, weight), None  # Here, the convolution needs it in cache anyway.
+        square, gain = _dot(weight, weight), None
         if scale is not None:
             norm = square.sqrt()
             gain = _gain(scale.copy_(torch.where(scale < 0, norm, scale)), norm)
@@ -87,7 +92,7 @@ class _Suppress(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         weight, square, gain = ctx.saved_tensors
         along = torch.where(square > 0, _dot(gradient, weight) / square, 0)
-        # In place: the convolution made this gradient for us alone.
+        # This can be done in place, since nothing else holds the convolution's gradient.
         gradient.addcmul_(weight, along, value=-ctx.strength)
         return gradient if gain is None else gradient.mul_(gain), None, None
 
@@ -145,6 +150,14 @@ def convert_to_dss(
             module.configure(**(own | options if same_mode else options))
         (result.converted if isinstance(module, DSSConv) else result.skipped).append(name)
     return result
+
+
+def check_dss_is_not_bypassed(model: nn.Module, *, folds_all: bool) -> None:
+    """mmengine's `efficient_conv_bn_eval` uses a convolution's weight without calling the layer."""
+    for module in model.modules():
+        folds = folds_all or getattr(module, "efficient_conv_bn_eval_forward", None)
+        if folds and any(isinstance(child, DSSConv) for child in module.children()):
+            raise UserError("efficient_conv_bn_eval would silently bypass DSS. Turn it off.")
 
 
 def fold_scales(state: Mapping[str, Tensor], keep: Container[str] = ()) -> dict[str, Tensor]:

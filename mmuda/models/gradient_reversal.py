@@ -1,3 +1,5 @@
+"""The gradient reversal layer of Ganin and Lempitsky (https://arxiv.org/abs/1409.7495)."""
+
 from torch import Tensor, nn
 
 

@@ -1,4 +1,4 @@
-"""Layers of the networks that make and judge images."""
+"""Layers of the image generators and discriminators in CycleGAN and SCDA."""
 
 from torch import Tensor, nn
 
@@ -30,7 +30,7 @@ class ResidualBlock(nn.Sequential):
         return input + super().forward(input)
 
 
-def init_gently(network: nn.Module) -> None:
+def init_gan_weights(network: nn.Module) -> None:
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
             nn.init.normal_(layer.weight, std=0.02)

@@ -1,3 +1,5 @@
+"""Means over a padded batch."""
+
 from collections.abc import Sequence
 
 import torch
@@ -16,5 +18,5 @@ def mean_inside_images(scores: Tensor, samples: Sequence[DetDataSample]) -> Tens
 
 
 def mean_or_zero(values: Tensor) -> Tensor:
-    """A batch may have no proposal."""
+    """The mean, or 0 for a batch that has no proposals."""
     return values.sum() / max(len(values), 1)

@@ -1,4 +1,4 @@
-"""What a two-stage detector's box head makes of each proposal."""
+"""The feature vector that a two-stage detector's box head computes for each proposal."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -11,7 +11,7 @@ THRESHOLDS = np.arange(1, 20) / 20
 _BINS, _PRIOR_BOXES, _NEIGHBOURS = 10, 10, 5
 
 
-class Finding(NamedTuple):
+class Observation(NamedTuple):
     """What one detector made of one image."""
 
     boxes: np.ndarray  # (N, 6): corners, score and class, best first
@@ -53,18 +53,18 @@ def suggest_threshold(
     return float(best[len(best) // 2])  # the middle of a gap between the scores
 
 
-def feature_map(
-    source: Sequence[Finding], target: Sequence[Finding]
+def project_features(
+    source: Sequence[Observation], target: Sequence[Observation]
 ) -> tuple[np.ndarray, np.ndarray, float | None]:
     """Each domain's patches on two principal axes, from 0 to 1, and how far the domains keep apart.
 
     That is the share of a patch's nearest patches, among other images and in all dimensions, that
     are of its own domain: about a half when the domains mix, and 1 when they don't.
     """
-    findings = [*source, *target]
-    image = np.concatenate([[index] * len(each.patches) for index, each in enumerate(findings)])
+    observations = [*source, *target]
+    image = np.concatenate([[index] * len(each.patches) for index, each in enumerate(observations)])
     in_target = image >= len(source)
-    features = np.nan_to_num(np.concatenate([each.patches for each in findings]).astype(float))
+    features = np.nan_to_num(np.concatenate([each.patches for each in observations]).astype(float))
     features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-9  # or contrast would rule
     features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
     products = features @ features.T

@@ -1,31 +1,47 @@
 """Where a chart's lines and ticks go. The page draws them as SVG, so their names stay text."""
 
+import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 Points = Sequence[tuple[float, float]]
+Chart = dict[str, Any]
 
 WIDTH, HEIGHT = 440, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 14, 10, 36
 _MOST_POINTS = 200
 
 
+def logged_scalars(folder: Path) -> dict[str, Points]:
+    """A stage's training log. A resumed stage has a log for each start, and the later one holds."""
+    logged: dict[str, dict[int, float]] = defaultdict(dict)
+    for log in sorted(folder.glob("*/vis_data/scalars.json")):
+        for line in log.read_bytes().splitlines():
+            with suppress(ValueError):  # A killed process may leave half a line.
+                entry = json.loads(line)
+                for key, value in entry.items():
+                    if "iter" in entry and isinstance(value, int | float):  # Val has no `iter`.
+                        logged[key][entry["iter"]] = value
+    return {key: sorted(values.items()) for key, values in logged.items()}
+
+
 def line_chart(
     title: str,
     lines: Mapping[str, Points],
     x_label: str = "iteration",
-    *,
     marks: Mapping[str, float] | None = None,
-    zero: bool = False,
-) -> dict[str, Any] | None:
-    """`marks` are named places along x. With `zero`, the y axis includes 0. None if it's empty."""
+) -> Chart | None:
+    """None if there is nothing to draw. `marks` are named places along x. The y axis includes 0."""
     drawn = {name: points for name in lines if (points := _thinned(lines[name]))}
     if not drawn:
         return None
     xs, ys = zip(*(point for points in drawn.values() for point in points), strict=True)
     right = max([*xs, *(marks or {}).values()]) or 1
-    y_ticks = _ticks(min(*ys, 0) if zero else min(ys), max(*ys, 0) if zero else max(ys))
+    y_ticks = _ticks(min(*ys, 0), max(*ys, 0))
 
     def across(x: float) -> float:
         return round(_LEFT + x / right * (WIDTH - _LEFT - _RIGHT), 1)

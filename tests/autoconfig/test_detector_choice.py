@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from composing import boxes_on_blank, composed
-from helpers import ROOT, summary
+from helpers import ROOT, config_with_attributes, summary
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
@@ -13,14 +13,12 @@ from mmengine.dataset import Compose
 from torchvision.ops import box_iou
 
 from mmuda.apis import adapt, evaluate
-from mmuda.compat.ssd_head import let_ssd_predict
-from mmuda.config.files import plain, read_config, walk, write_config
+from mmuda.config import read_config, walk, write_config
 from mmuda.errors import UserError
-from mmuda.inference.export import detector_config
 
 FASTER = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 RETINANET = "mmdet::retinanet/retinanet_r18_fpn_1x_coco.py"
-TINY = plain(read_config("mmuda::presets/tiny.py"))
+TINY = read_config("mmuda::presets/tiny.py")
 
 
 def resized_box(cfg, labels, side):
@@ -172,5 +170,5 @@ def test_a_one_stage_config_adapts_and_exports(scenes, tmp_path, detector):
         cfg_options=options,
     )
     assert [stage["name"] for stage in summary(tmp_path)["stages"]] == ["source", "global_align"]
-    assert read_config(tmp_path / "detector.py").model.bbox_head.num_classes == 2
+    assert config_with_attributes(tmp_path / "detector.py").model.bbox_head.num_classes == 2
     assert list(evaluate(tmp_path, scenes.val)["per_class"]) == ["car", "tree"]

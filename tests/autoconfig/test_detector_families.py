@@ -15,11 +15,10 @@ from mmengine.registry import MODELS
 from benchmarks.detector_families import CONFIGS, LEFT_OUT
 from benchmarks.detector_sweep import run_detector
 from benchmarks.small_detectors import shallow_resnets, small_config
-from mmuda.checkpoint.weights import init_weights
-from mmuda.config.files import plain, read_config
+from mmuda.checkpoint import init_weights
+from mmuda.config import read_config
 from mmuda.engine.guard.views import detect_in_views, guard_views
 from mmuda.errors import UserError
-from mmuda.inference.export import detector_config
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.meshgrid")  # mmdet's call, raised in torch
 # Each needs an op or a bridge of its own.
@@ -81,7 +80,7 @@ def test_tood_uses_its_own_assigner_though_the_run_has_no_epochs(scenes):
 
 
 def test_an_export_of_pvt_names_no_checkpoint_to_download():
-    cfg = plain(read_config(f"mmdet::{first_config('pvt')}.py"))
+    cfg = read_config(f"mmdet::{first_config('pvt')}.py")
     assert "https://" in str(cfg["model"])
     assert "https://" not in str(detector_config(cfg, [("car", ["car"])])["model"])
 

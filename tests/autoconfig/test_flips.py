@@ -7,8 +7,8 @@ from mmcv.transforms import RandomFlip
 from PIL import Image, ImageDraw
 
 from mmuda.autoconfig.mirror_classes import find_mirror_classes
+from mmuda.config.flips import flip_directions, remove_flips
 from mmuda.datasets.mmdet_datasets import LabelledImages
-from mmuda.engine.flips import flip_directions, remove_flips
 from mmuda.engine.guard.views import guard_views
 from mmuda.methods.self_training import labeller
 

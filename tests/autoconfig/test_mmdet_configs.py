@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from helpers import changed, edited_copy, weights
+from helpers import changed, config_with_attributes, edited_copy, weights
 from mmengine.registry import MODELS
 
 from mmuda.apis import evaluate, train
-from mmuda.checkpoint.weights import without_pretrained
-from mmuda.config.files import plain, read_config, walk, write_config
+from mmuda.config import read_config, walk, without_pretrained, write_config
 from mmuda.errors import UserError
 
 RETINANET = "retinanet/retinanet_r18_fpn_1x_coco.py"
@@ -26,7 +25,7 @@ DETECTORS = [
 def stock_config(path, scenes, base, method="", val=None):
     """Shrunk to two iterations on the scenes."""
     path.write_text(f"_base_ = {['mmdet::' + base, *filter(None, [method])]}\n")
-    cfg = plain(read_config(path))
+    cfg = read_config(path)
     for loader, labels in (("train_dataloader", scenes.val), ("val_dataloader", val or scenes.val)):
         cfg[loader].update(batch_size=2, num_workers=0, persistent_workers=False)
         next(node for node in walk(cfg[loader]) if "ann_file" in node).update(
@@ -66,7 +65,7 @@ def test_dss_and_phase_1_train_and_export(scenes, tmp_path, base):
     assert any(key.endswith("dss_scale") for key in source)
     assert {key.partition(".")[0] for key in changed(source, aligned)} == {"backbone"}
 
-    exported = read_config(run / "detector.py")
+    exported = config_with_attributes(run / "detector.py")
     assert "custom_imports" not in exported
     MODELS.build(exported.model).load_state_dict(weights(run / "detector.pth"), strict=True)
     assert list(evaluate(run, scenes.val)["per_class"]) == ["car", "tree"]

@@ -10,12 +10,12 @@ import types
 import pytest
 import torch
 from composing import boxes_on_blank, composed
-from helpers import ROOT, changed, edited_copy, summary, weights
+from helpers import ROOT, changed, config_with_attributes, edited_copy, summary, weights
 from mmengine.config import Config
 
 from mmuda.apis import adapt, export, predict
 from mmuda.apis.demo import DETECTOR
-from mmuda.config.files import plain, read_config, write_config
+from mmuda.config import plain, read_config, write_config
 from mmuda.errors import UserError
 
 STOCK_PYTHON = os.environ.get("MMUDA_STOCK_PYTHON")
@@ -27,8 +27,8 @@ CLASSES = ("tree", "car")  # not the source's order
 @pytest.fixture(scope="module")
 def stock_cfg():
     """A user's mmdet config, with its own scale, anchors and normalisation."""
-    cfg = plain(read_config(FASTER))
-    cfg["model"] = plain(read_config(DETECTOR).model)
+    cfg = read_config(FASTER)
+    cfg["model"] = plain(config_with_attributes(DETECTOR).model)
     cfg["model"]["data_preprocessor"].update(mean=MEAN, bgr_to_rgb=False)
     cfg["model"]["rpn_head"]["anchor_generator"]["scales"] = [3, 5]
     cfg["model"]["roi_head"]["bbox_head"]["num_classes"] = 2
@@ -68,7 +68,9 @@ def test_the_checkpoints_classes_scale_anchors_and_normalisation_are_kept(saved,
     preprocessor = cfg["model"]["data_preprocessor"]
     assert (preprocessor["mean"], preprocessor["bgr_to_rgb"]) == (MEAN, False)
     assert "Pretrained" not in str(cfg["model"])
-    usual = read_config("mmuda::_base_/methods/wasserstein.py").stages.global_align.train_cfg
+    usual = config_with_attributes(
+        "mmuda::_base_/methods/wasserstein.py"
+    ).stages.global_align.train_cfg
     assert cfg["stages"]["global_align"]["train_cfg"]["max_iters"] == round(usual.max_iters / 2)
 
 

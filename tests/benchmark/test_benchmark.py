@@ -11,7 +11,7 @@ from mmuda.apis.demo import DETECTOR
 from mmuda.benchmark import launching
 from mmuda.benchmark.suite import read_suite
 from mmuda.cli import main
-from mmuda.config.files import write_config
+from mmuda.config import write_config
 from mmuda.datasets.pixels import read_picture
 from mmuda.engine.hooks.resume_points import ResumePointHook
 from mmuda.engine.run import runner as staged_runner

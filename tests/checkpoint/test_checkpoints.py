@@ -8,22 +8,19 @@ from copy import deepcopy
 import pytest
 import torch
 import torchvision
-from helpers import ROOT, changed, short_config, weights
+from helpers import ROOT, changed, config_with_attributes, short_config, weights
 from mmengine.logging import HistoryBuffer
 from mmengine.registry import MODELS
 
 from mmuda.apis import train
 from mmuda.checkpoint import files as checkpoints
-from mmuda.checkpoint.files import read_checkpoint
-from mmuda.checkpoint.weights import init_weights
-from mmuda.config.files import read_config
+from mmuda.checkpoint import init_weights, read_checkpoint
 from mmuda.errors import UserError
 from mmuda.models import convert_to_dss
-from mmuda.models.dinov2 import default_weights
 
 
 def tiny_detector(checkpoint=None):
-    model = read_config("mmuda::presets/tiny.py").model
+    model = config_with_attributes("mmuda::presets/tiny.py").model
     if checkpoint:
         model.backbone.init_cfg.checkpoint = str(checkpoint)
     return MODELS.build(model)

@@ -18,12 +18,12 @@ from test_cli import contents, mmuda
 
 from mmuda import apis
 from mmuda.apis.demo import DETECTOR
-from mmuda.apis.evaluation import ExportedDetector
-from mmuda.config.files import plain, read_config
+from mmuda.config import read_config
 from mmuda.datasets.discovery.labelled import read_everything
 from mmuda.datasets.records import Box, Record
 from mmuda.datasets.writers import coco_folder, yolo_folder
 from mmuda.engine.run.data import open_run_data
+from mmuda.inference.exported import ExportedDetector
 
 YOLO = {"classes.txt": "car\nbus\ncat", "1.jpg": None, "1.txt": LINE + "1 .5 .5 .1 .1\n2 .5 .5 0 1"}
 
@@ -67,7 +67,7 @@ def test_a_run_prints_its_splits_and_the_val_images_that_it_also_trains_on(tmp_p
     source = export(tmp_path / "source/train", "yolo", random_truth(0)).parent
     export(source / "valid", "yolo", random_truth(1))
     shutil.copytree(source / "valid/images", tmp_path / "target")
-    cfg = plain(read_config(DETECTOR))
+    cfg = read_config(DETECTOR)
     for loader in ("train_dataloader", "val_dataloader"):
         cfg[loader]["dataset"]["data_root"] = str(source)
     cfg["target_dataset"]["data_root"] = str(tmp_path / "target")

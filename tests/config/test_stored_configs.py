@@ -6,15 +6,16 @@ import sys
 import pytest
 import torch
 from composing import composed
+from helpers import config_with_attributes
 from mmengine.config import Config
 
 from mmuda.apis import export
 from mmuda.apis.demo import DETECTOR
-from mmuda.checkpoint.files import read_checkpoint
-from mmuda.config.files import PrintedConfig, plain, read_config, write_config
+from mmuda.checkpoint import read_checkpoint
+from mmuda.config import plain, read_config, write_config
+from mmuda.config.files import PrintedConfig
 from mmuda.config.untrusted import parse_literals
 from mmuda.errors import UserError
-from mmuda.inference.export import detector_config
 
 EDITS = {
     "dotted type": lambda model: model["backbone"].update(type="bystander.Net"),
@@ -28,7 +29,7 @@ EDITS = {
 
 @pytest.fixture
 def described():
-    return detector_config(plain(read_config(DETECTOR)), [("car", ["car"]), ("tree", ["tree"])])
+    return detector_config(read_config(DETECTOR), [("car", ["car"]), ("tree", ["tree"])])
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +65,7 @@ def test_only_the_detector_is_taken_from_a_stored_config(described, scenes, tmp_
     described["model"]["backbone"]["type"] = "mmdet.models.backbones.ResNet"
     described["test_dataloader"]["dataset"]["type"] = "bystander.Data"
     export(checkpoint(tmp_path / "a.pth", detector=described), tmp_path / "out")
-    exported = plain(read_config(tmp_path / "out/detector.py"))
+    exported = read_config(tmp_path / "out/detector.py")
     assert exported.keys() - clean.keys() == {"test_pipeline", "visualizer", "default_hooks"}
     assert {key: exported[key] for key in clean} == clean
 
@@ -79,18 +80,18 @@ def test_a_users_own_module_is_exported_from_the_runs_config(described, tmp_path
     write_config(tmp_path / "config.py", described)
     path = checkpoint(tmp_path / "a.pth", detector=described)
     export(path, tmp_path / "out", config=tmp_path / "config.py")
-    assert read_config(tmp_path / "out/detector.py").model.backbone.type == "MyBackbone"
+    assert config_with_attributes(tmp_path / "out/detector.py").model.backbone.type == "MyBackbone"
 
 
 def test_parsing_a_dumped_config_gives_what_running_it_does():
-    cfg = read_config("mmdet::yolox/yolox_nano_8xb8-300e_coco.py")
+    cfg = config_with_attributes("mmdet::yolox/yolox_nano_8xb8-300e_coco.py")
     cfg.odd = {"a.b": (-1, float("inf"))}
     assert parse_literals(Config(plain(cfg), format_python_code=False).pretty_text) == plain(cfg)
 
 
 def test_a_config_that_mmengine_dumps_keeps_users_text(tmp_path):
     PrintedConfig(dict(classes=["{{fileDirname}}"])).dump(tmp_path / "dumped.py")
-    assert read_config(tmp_path / "dumped.py").classes == ["{{fileDirname}}"]
+    assert config_with_attributes(tmp_path / "dumped.py").classes == ["{{fileDirname}}"]
 
 
 class MakesAFolder:

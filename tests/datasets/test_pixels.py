@@ -10,12 +10,12 @@ import tifffile
 from mmengine.dataset import Compose
 from PIL import Image, ImageOps
 
+from mmuda.datasets.cache import caching_datasets
 from mmuda.datasets.images import folder as images
 from mmuda.datasets.images import headers
 from mmuda.datasets.images.folder import read_image_folder
 from mmuda.datasets.images.headers import UnreadableImage
 from mmuda.datasets.images.overlap import find_overlap
-from mmuda.datasets.memory import remembering_data
 from mmuda.datasets.mmdet_datasets import ImageFolder
 from mmuda.datasets.pixels import is_misread_by_mmdet, read_pixels
 from mmuda.errors import UserError
@@ -121,7 +121,7 @@ def test_videos_are_counted_and_named_with_a_command(tmp_path):
 
 def test_a_run_reads_a_folder_once_and_nothing_outlives_it(tmp_path, monkeypatch):
     Image.fromarray(RGB).save(tmp_path / "a.png")
-    with remembering_data(), monkeypatch.context() as patch:
+    with caching_datasets(), monkeypatch.context() as patch:
         assert len(ImageFolder(str(tmp_path))) == 1
         patch.setattr(images, "walk_files", None)
         shutil.copy(tmp_path / "a.png", tmp_path / "b.png")

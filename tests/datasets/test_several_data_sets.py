@@ -4,11 +4,10 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-from helpers import edited_copy, summary
+from helpers import config_with_attributes, edited_copy, summary
 
 from mmuda.apis.demo import DETECTOR
 from mmuda.cli import main
-from mmuda.config.files import read_config
 from mmuda.datasets.mmdet_datasets import ImageFolder, LabelledImages
 
 
@@ -29,7 +28,7 @@ def test_every_value_of_a_repeated_option_is_used(scenes, tmp_path, capsys):
     assert "source: 71 images" in printed and "target: 35 images" in printed
     assert "The report lacks" not in printed
     assert summary(tmp_path / "run")["classes"] == ["car", "tree", "bush"]
-    cfg = read_config(tmp_path / "run/config.py")
+    cfg = config_with_attributes(tmp_path / "run/config.py")
     assert (cfg.train_dataloader.batch_size, cfg.log_level) == (3, "WARNING")
     assert main([*map(str, arguments), "--resume"]) == 0
 

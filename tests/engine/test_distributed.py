@@ -5,13 +5,21 @@ import sys
 
 import pytest
 import torch
-from helpers import CONFIGS_OF_ALL_STAGES, ROOT, changed, edited_copy, stage_names, weights
+from helpers import (
+    CONFIGS_OF_ALL_STAGES,
+    ROOT,
+    changed,
+    config_with_attributes,
+    edited_copy,
+    stage_names,
+    weights,
+)
 from launching import free_port, launch, output_of, start
 
 from mmuda.apis import evaluate, train
 from mmuda.apis.demo import DETECTOR
 from mmuda.cli.parser import build_parser
-from mmuda.config.files import plain, read_config, walk, write_config
+from mmuda.config import plain, read_config, walk, write_config
 from mmuda.engine.stage.optim import build_synced_wrapper
 
 PROBED = """
@@ -66,7 +74,7 @@ def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(write,
         "param_scheduler": None,
         "stages.source.added_hooks": [dict(type="StrongViewHook")],
     }
-    val = plain(read_config(DETECTOR).val_dataloader)
+    val = plain(config_with_attributes(DETECTOR).val_dataloader)
     val["dataset"]["data_root"] = str(scenes.val)
     options["stages.source.val_dataloader"] = val | dict(_delete_=True)
     config, port = probed(write, tmp_path / "c.py", scenes, options), free_port()
@@ -76,7 +84,7 @@ def test_two_nodes_keep_equal_weights_that_match_one_process_accumulating(write,
         (tmp_path / rank).mkdir()
         nodes.append(start(command, tmp_path / rank, PORT=port, NNODES="2", NODE_RANK=rank))
 
-    cfg = plain(read_config(tmp_path / "stages.py"))
+    cfg = read_config(tmp_path / "stages.py")
     cfg["train_cfg"]["max_iters"] *= 2
     for node in walk(cfg):
         if "optimizer" in node:

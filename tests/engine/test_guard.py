@@ -7,7 +7,6 @@ from helpers import ROOT, changed, summary, weights
 
 from mmuda.apis import evaluate
 from mmuda.engine.guard import hook as guard
-from mmuda.evaluation.label_free import Rating, rate
 
 CLASSES = ["car", "tree"]
 GUARD_CASE = ROOT.parent / "shared/faults/guard_case.json"

@@ -9,20 +9,19 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import changed, weights
+from helpers import changed, config_with_attributes, weights
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmengine.dataset import Compose
 from PIL import Image
 
 from mmuda.apis import export, predict, train
 from mmuda.apis.demo import DETECTOR
-from mmuda.config.files import plain, read_config, write_config
+from mmuda.config import read_config, write_config
+from mmuda.config.pipelines import inference_pipeline
 from mmuda.datasets.discovery.labelled import read_everything
 from mmuda.datasets.images.headers import read_header
 from mmuda.datasets.loading import LoadPixels
 from mmuda.datasets.pixels import read_pixels
-from mmuda.engine.run.training import run_stage
-from mmuda.inference.export import inference_pipeline
 from mmuda.report.page import data_url
 
 STOCK_PYTHON = os.environ.get("MMUDA_STOCK_PYTHON")
@@ -89,7 +88,7 @@ def test_training_predict_and_mmdet_agree_on_thermal_images(
 
 def as_release_030(run):
     """It recorded no scaling, and its exports had the stock loader."""
-    exported = plain(read_config(run / "detector.py"))
+    exported = read_config(run / "detector.py")
     exported["test_dataloader"]["dataset"]["pipeline"][0] = dict(type="LoadImageFromFile")
     write_config(run / "detector.py", {k: v for k, v in exported.items() if k not in NEW_KEYS})
     for path in run.glob("source/*.pth"):
@@ -123,7 +122,7 @@ def test_what_release_030_stored_keeps_its_pixels(
     train(run / "config.py", work_dir=run, resume=True)
     assert 0 < max(contrasts) <= 8
     for folder in (run, tmp_path / "later"):
-        assert read_config(folder / "detector.py").stretch_contrast is False
+        assert config_with_attributes(folder / "detector.py").stretch_contrast is False
 
 
 IN_STOCK_MMDET = """
@@ -159,7 +158,7 @@ def test_a_plain_config_that_only_trains_is_exported_with_its_pixels(thermal, tm
     labels = shutil.copy(thermal, tmp_path)
     frames = shutil.copytree(thermal.with_suffix(""), tmp_path / "frames")
     (frames / "0002.png").unlink()
-    demo = plain(read_config(DETECTOR))
+    demo = read_config(DETECTOR)
     demo["model"]["roi_head"]["bbox_head"]["num_classes"] = 2
     dataset = dict(type="CocoDataset", metainfo=dict(classes=("car", "tree")), ann_file=labels)
     dataset |= dict(data_prefix=dict(img=str(frames)), pipeline=demo["train_pipeline"])
@@ -190,7 +189,7 @@ def test_a_plain_config_that_only_trains_is_exported_with_its_pixels(thermal, tm
     ],
 )
 def test_a_derived_test_pipeline_prepares_an_image_as_mmdets_own_does(name, scenes):
-    cfg = plain(read_config(f"mmdet::{name}"))
+    cfg = read_config(f"mmdet::{name}")
     own, derived = (
         Compose(inference_pipeline(each))(dict(img_path=str(scenes.target / "0001.png"), img_id=0))
         for each in (cfg, dict(train_dataloader=cfg["train_dataloader"]))

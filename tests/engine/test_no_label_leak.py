@@ -2,11 +2,19 @@ import random
 import shutil
 
 import pytest
-from helpers import CONFIGS_OF_ALL_STAGES, changed, edited_copy, short_config, summary, weights
+from helpers import (
+    CONFIGS_OF_ALL_STAGES,
+    changed,
+    config_with_attributes,
+    edited_copy,
+    short_config,
+    summary,
+    weights,
+)
 
 from benchmarks.soak import differences
 from mmuda.apis import train
-from mmuda.config.files import plain, read_config
+from mmuda.config import plain
 from mmuda.errors import UserError
 from mmuda.methods.wasserstein.global_alignment import GlobalAlignment
 
@@ -95,10 +103,10 @@ def test_a_hook_that_validation_would_steer_is_refused(scenes, tmp_path):
 @pytest.mark.parametrize("write", CONFIGS_OF_ALL_STAGES)
 def test_val_labels_steer_no_stage_and_not_the_guard(write, scenes, tmp_path):
     val = edited_copy(scenes.val, tmp_path / "val.json", scramble)
-    loader = plain(read_config("mmuda::presets/demo.py").val_dataloader)
+    loader = plain(config_with_attributes("mmuda::presets/demo.py").val_dataloader)
     loader["dataset"]["data_root"] = str(val)
     options = {"val_dataloader": dict(loader, _delete_=True), "train_cfg.val_interval": 1}
-    stages = read_config(write(tmp_path / "c.py", scenes)).stages
+    stages = config_with_attributes(write(tmp_path / "c.py", scenes)).stages
     options |= {f"stages.{name}.train_cfg.val_interval": 1 for name in stages if name != "source"}
     for run, settings in (("with", options), ("without", None)):
         train(write(tmp_path / "c.py", scenes, 2, settings), work_dir=tmp_path / run)

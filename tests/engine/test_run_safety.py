@@ -12,10 +12,10 @@ from test_resume import stopping_at
 from torch.utils.data import DataLoader
 
 from mmuda.apis import benchmark, train
-from mmuda.checkpoint.files import read_checkpoint, write_checkpoint
+from mmuda.checkpoint import read_checkpoint, write_checkpoint
 from mmuda.engine.hooks.resume_points import Stopped
 from mmuda.engine.run.folder import latest_checkpoint
-from mmuda.engine.workers import SupervisedLoader
+from mmuda.engine.stage.data_stream import SupervisedLoader
 from mmuda.errors import UserError
 from mmuda.files import write_text
 from mmuda.methods.self_training.pseudo_labels import ModelLabelled

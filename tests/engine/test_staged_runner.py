@@ -6,11 +6,10 @@ from helpers import ROOT, changed, short_config, summary, weights
 from mmengine.config import Config
 
 from mmuda.apis import train
-from mmuda.autoconfig.schedule import scale_schedules, stretches
+from mmuda.autoconfig.schedule import scale_schedules
 from mmuda.choices import METHODS
-from mmuda.config.files import plain, read_config, write_config
-from mmuda.engine.run.plan import stage_configs
-from mmuda.engine.stage.trainer import StageRunner
+from mmuda.config import plain, read_config, write_config
+from mmuda.engine.stage.trainer import StageTrainer
 from mmuda.errors import UserError
 
 
@@ -78,7 +77,7 @@ def test_load_from_replaces_the_source_stage(trained, scenes, tmp_path):
 
 
 def test_amp_and_lr_scaling_reach_every_stage(scenes, tmp_path, monkeypatch):
-    seen, scale_lr = {}, StageRunner.scale_lr
+    seen, scale_lr = {}, StageTrainer.scale_lr
 
     def record(runner, wrapper, settings):
         wrappers = list(wrapper.values()) if runner.cfg.get("adapter") else [wrapper]
@@ -87,7 +86,7 @@ def test_amp_and_lr_scaling_reach_every_stage(scenes, tmp_path, monkeypatch):
         pairs = zip(wrappers, before, strict=True)
         seen[runner.cfg.stage] = {(w.cast_dtype, w.param_groups[0]["lr"] / lr) for w, lr in pairs}
 
-    monkeypatch.setattr(StageRunner, "scale_lr", record)
+    monkeypatch.setattr(StageTrainer, "scale_lr", record)
     config = short_config(tmp_path / "c.py", scenes)
     train(config, work_dir=tmp_path / "run", amp=True, auto_scale_lr=True)
     assert list(seen.values()) == [{(torch.bfloat16, 2 / 4)}] * 3
@@ -104,7 +103,7 @@ def test_a_diverged_stage_is_not_exported(scenes, tmp_path):
 
 def test_adaptation_inherits_neither_the_schedule_nor_the_custom_hooks(scenes, tmp_path):
     extra = "custom_hooks = [dict(type='CheckInvalidLossHook')]"
-    cfg = plain(read_config(short_config(tmp_path / "c.py", scenes, extra)))
+    cfg = read_config(short_config(tmp_path / "c.py", scenes, extra))
     del cfg["stages"]["global_align"]["custom_hooks"]
     source, phase_1, _ = stage_configs(cfg)
     assert {"custom_hooks", "param_scheduler"} <= source.keys() - phase_1.keys()
@@ -112,7 +111,7 @@ def test_adaptation_inherits_neither_the_schedule_nor_the_custom_hooks(scenes, t
 
 
 def test_iters_scales_every_stage_and_what_is_counted_in_it():
-    cfg = plain(read_config("mmuda::wasserstein/wasserstein_faster-rcnn_r18_800i_folders.py"))
+    cfg = read_config("mmuda::wasserstein/wasserstein_faster-rcnn_r18_800i_folders.py")
     before = plain(cfg)
     scale_schedules(cfg, 2)
     assert cfg["train_cfg"]["max_iters"] == 2 * before["train_cfg"]["max_iters"]
@@ -125,7 +124,7 @@ def test_iters_scales_every_stage_and_what_is_counted_in_it():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.py")), ids=lambda p: p.stem)
 def test_a_written_config_reads_back_the_same(path, tmp_path):
-    cfg = plain(read_config(path))
+    cfg = read_config(path)
     write_config(tmp_path / "copy.py", cfg)
     assert repr(plain(Config.fromfile(tmp_path / "copy.py"))) == repr(cfg)
 
@@ -142,7 +141,7 @@ def test_adapting_a_runs_source_checkpoint_equals_the_whole_run(quick_adapt, tmp
     [(20, 20, (800, 330)), (3200, 3000, (1600, 990)), (10**6, 50_000, (3200, 1320))],
 )
 def test_default_lengths_follow_the_data_within_bounds(sources, targets, lengths):
-    cfg = plain(read_config("mmuda::wasserstein/wasserstein_faster-rcnn_r18_800i_folders.py"))
+    cfg = read_config("mmuda::wasserstein/wasserstein_faster-rcnn_r18_800i_folders.py")
     scale_schedules(cfg, *stretches(cfg, sources, targets))
     stages = (cfg, cfg["stages"]["global_align"])
     assert tuple(stage["train_cfg"]["max_iters"] for stage in stages) == lengths

@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, changed, summary, weights
 
 from mmuda.apis import export, predict, train
-from mmuda.config.files import read_config
+from mmuda.config import read_config
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from mmengine.config import Config
 from mmengine.registry import MODELS
 
 from mmuda.apis import evaluate, export, predict
-from mmuda.config.files import plain, walk
+from mmuda.config import plain, walk
 
 # A Python with compiled mmcv and no mmuda; docs/architecture.md says how to make one.
 STOCK_PYTHON = os.environ.get("MMUDA_STOCK_PYTHON")

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from helpers import changed, summary, weights
+from helpers import changed, config_with_attributes, summary, weights
 from mmengine.registry import MODELS
 
 from mmuda import apis
 from mmuda.apis.demo import DETECTOR
 from mmuda.choices import METHODS
-from mmuda.config.files import read_config
 from mmuda.datasets.pixels import read_picture
 from mmuda.methods.adversarial.adapter import JointAdversarial
 from mmuda.methods.dss.gradient_histograms import EDGES
@@ -22,7 +21,7 @@ JOINT_METHODS = ["bdc", "da-faster", "swda", "dss"]
 
 
 def adapter_of(method):
-    return read_config(METHODS[method]).stages.joint.adapter
+    return config_with_attributes(METHODS[method]).stages.joint.adapter
 
 
 def gradients(model, batch, name):
@@ -111,7 +110,7 @@ def test_the_detection_loss_is_mmdets_on_the_source_alone(detector, raw_batches)
 
 
 def test_context_equals_concatenating_each_images_vectors_to_its_rois():
-    config = read_config(DETECTOR).model
+    config = config_with_attributes(DETECTOR).model
     detector = MODELS.build(
         dict(config, type="WithContext", context=adapter_of("swda").heads)
     ).eval()

@@ -6,7 +6,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL_TRANSLATOR, weights
+from helpers import SMALL_TRANSLATOR, config_with_attributes, weights
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 from torch import nn
@@ -14,8 +14,7 @@ from torch import nn
 from mmuda import apis
 from mmuda.apis.demo import DETECTOR
 from mmuda.choices import METHODS
-from mmuda.config.files import plain, read_config
-from mmuda.engine.run.plan import stage_configs
+from mmuda.config import read_config
 from mmuda.methods.adversarial.adapter import JointAdversarial
 from mmuda.methods.scda import region_alignment
 from mmuda.methods.scda.region_alignment import clusters
@@ -25,7 +24,7 @@ DETECTION = ("loss_rpn_cls", "loss_rpn_bbox", "loss_cls", "loss_bbox")
 
 
 def model_of(method, name="joint", **changes):
-    cfg = plain(read_config(DETECTOR)) | plain(read_config(METHODS[method]))
+    cfg = read_config(DETECTOR) | read_config(METHODS[method])
     [stage] = (each for each in stage_configs(cfg) if each["stage"] == name)
     stage = ConfigDict(stage)
     stage.model.roi_head.bbox_head.num_classes = 2
@@ -234,7 +233,7 @@ def test_each_domain_draws_from_the_data_that_it_should(
         return losses(model, batch)
 
     monkeypatch.setattr(JointAdversarial, "losses", record)
-    stages = read_config(METHODS[method]).stages
+    stages = config_with_attributes(METHODS[method]).stages
     options = {
         f"stages.{name}": SMALL_TRANSLATOR for name in stages if "translator" in stages[name]
     }

@@ -14,7 +14,7 @@ from mmuda.engine.stage.optim import build_synced_wrapper
 from mmuda.errors import UserError
 from mmuda.models import convert_to_dss
 from mmuda.models.dss import DSSConv, fold_scales
-from mmuda.models.fast_path import speed_up
+from mmuda.models.fast.speed_up import speed_up
 
 SHAPES = [dict(), dict(groups=2), dict(groups=4), dict(dilation=2, padding=2, bias=False)]
 

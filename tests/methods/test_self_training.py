@@ -10,14 +10,12 @@ from helpers import SMALL_LABELLER, changed, summary, weights
 from mmengine.structures import InstanceData
 from PIL import Image
 
-from mmuda.engine.stage import data_stage
 from mmuda.errors import UserError
 from mmuda.methods.self_training import labeller_stage
-from mmuda.methods.self_training.augmentation import StrongView
 from mmuda.methods.self_training.distillation import distillation_losses
 from mmuda.methods.self_training.labeller import Labeller
 from mmuda.methods.self_training.pseudo_labels import ModelLabelled
-from mmuda.methods.self_training.student import SelfTraining, _joined
+from mmuda.methods.self_training.student import SelfTraining
 from mmuda.models.dinov2 import DINOv2
 
 

@@ -2,17 +2,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, shrunk, weights
+from helpers import ROOT, config_with_attributes, shrunk, weights
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 
 from mmuda.apis import train
-from mmuda.checkpoint.files import read_checkpoint
-from mmuda.checkpoint.weights import init_weights
-from mmuda.config.files import plain, read_config, write_config
+from mmuda.checkpoint import init_weights, read_checkpoint
+from mmuda.config import read_config, write_config
 from mmuda.engine.run.data import open_run_data
-from mmuda.engine.run.preflight import check_stage
-from mmuda.engine.run.stage_chain import chained_stages
 from mmuda.errors import UserError
 
 CONFIGS = ROOT / "configs"
@@ -21,7 +18,7 @@ PAPER_CONFIGS = sorted(path for path in CONFIGS.glob("[!_]*/*k_*.py"))
 
 @pytest.mark.parametrize("path", PAPER_CONFIGS, ids=lambda path: path.stem)
 def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks, path):
-    cfg = plain(read_config(path))
+    cfg = read_config(path)
     class_map = open_run_data(cfg)
     classes = class_map.names
     assert len(classes) == (8 if "foggy" in path.stem else 1)
@@ -57,7 +54,7 @@ def test_a_paper_config_trains_and_evaluates_on_a_miniature(benchmarks, capsys, 
     assert all(stage["iters"] == 2 for stage in stages) and stages[-1]["target_ap50"] >= 0
     scored = sum(stage["target_ap50"] is not None for stage in stages)
     assert capsys.readouterr().out.count("voc/ap50_11_points:") == scored
-    exported = read_config("run/detector.py")
+    exported = config_with_attributes("run/detector.py")
     assert ("custom_imports" in exported) == ("vgg16" in name)
     MODELS.build(exported.model).load_state_dict(weights("run/detector.pth"), strict=True)
 
@@ -71,7 +68,9 @@ def test_a_paper_config_trains_and_evaluates_on_a_miniature(benchmarks, capsys, 
     ],
 )
 def test_the_papers_detectors_take_their_published_weights(model, ours, theirs):
-    config = ConfigDict(read_config(CONFIGS / f"_base_/models/faster-rcnn_{model}.py").model)
+    config = ConfigDict(
+        config_with_attributes(CONFIGS / f"_base_/models/faster-rcnn_{model}.py").model
+    )
     try:
         published = read_checkpoint(config.backbone.init_cfg.checkpoint)["state_dict"]
     except UserError:

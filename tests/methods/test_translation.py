@@ -4,14 +4,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL_TRANSLATOR, edited_copy
+from helpers import SMALL_TRANSLATOR, config_with_attributes, edited_copy
 from PIL import Image
 from pycocotools.coco import COCO
 from torch import nn
 
 from mmuda import apis
 from mmuda.apis.demo import DETECTOR
-from mmuda.config.files import read_config
 from mmuda.errors import UserError
 from mmuda.methods.translation import stage as translating
 from mmuda.methods.translation.cycle_gan import CycleGAN
@@ -139,7 +138,7 @@ def test_the_copies_are_a_coco_data_set_with_scaled_boxes_and_scores(
     coco = json.loads(file.read_text())
     coco["images"][0]["score"], coco["images"][1]["score"] = -0.2, 0.7
     file.write_text(json.dumps(coco))
-    dataset = Translated(str(file), [], pipeline=read_config(DETECTOR).train_pipeline)
+    dataset = Translated(str(file), [], pipeline=config_with_attributes(DETECTOR).train_pipeline)
     samples = [dataset[index]["data_samples"] for index in range(20)]
     weight = {sample.img_path.rpartition("/")[2]: sample.loss_weight for sample in samples}
     assert [weight[image["file_name"]] for image in coco["images"][:2]] == [0, 0.7]

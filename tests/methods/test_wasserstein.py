@@ -2,15 +2,13 @@ from copy import deepcopy
 
 import pytest
 import torch
-from helpers import changed, short_config, weights
+from helpers import changed, config_with_attributes, short_config, weights
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, MODELS
 
 from mmuda.apis import train
-from mmuda.config.files import read_config
-from mmuda.engine import GlobalAlignmentLoop
 from mmuda.errors import UserError
-from mmuda.methods.wasserstein.global_alignment import GlobalAlignment
+from mmuda.methods.wasserstein.global_alignment import GlobalAlignment, GlobalAlignmentLoop
 from mmuda.methods.wasserstein.local_alignment import LocalAlignment
 from mmuda.models.gradient_reversal import GradientReversal
 
@@ -145,7 +143,7 @@ def test_phase_2_detection_loss_is_mmdets_through_the_source_backbone(detector, 
 
 
 def test_phase_2_refuses_a_detector_without_an_rpn():
-    retinanet = read_config("mmdet::retinanet/retinanet_r18_fpn_1x_coco.py").model
+    retinanet = config_with_attributes("mmdet::retinanet/retinanet_r18_fpn_1x_coco.py").model
     with pytest.raises(UserError, match=r"RetinaNet.*local_align=None"):
         LocalAlignment(MODELS.build(retinanet), dict(type="RoICritic"))
 

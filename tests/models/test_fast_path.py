@@ -2,6 +2,7 @@ from copy import deepcopy
 
 import pytest
 import torch
+from helpers import config_with_attributes
 from mmcv.ops import RoIAlign
 from mmdet.models import ResNet
 from mmdet.structures import DetDataSample
@@ -9,13 +10,12 @@ from mmengine.config import ConfigDict
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS
 
-from mmuda.checkpoint.weights import without_pretrained
-from mmuda.config.files import plain, read_config, walk
+from mmuda.config import plain, walk, without_pretrained
 from mmuda.engine.stage.optim import build_synced_wrapper
 from mmuda.models.fast.folded_norm import fixed_weights
 from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.models.fast.sparse_rpn import SparseRPNHead
-from mmuda.models.fast_path import speed_up
+from mmuda.models.fast.speed_up import speed_up
 
 
 def test_the_fast_model_has_the_stock_losses_and_gradients(detector, raw_batches):
@@ -166,7 +166,7 @@ def test_nms_level_by_level_gives_the_stock_proposals(detector):
     ids=lambda name: name.partition("/")[0],
 )
 def test_unusual_heads_predict_as_in_stock(name):
-    cfg = plain(read_config(f"mmdet::{name}").model)
+    cfg = plain(config_with_attributes(f"mmdet::{name}").model)
     without_pretrained(cfg)
     for node in walk(cfg):
         small = dict(num_classes=2, max_per_img=3, score_thr=0, stack_times=1, fc_out_channels=16)

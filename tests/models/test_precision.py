@@ -14,7 +14,7 @@ from mmengine.utils import apply_to
 
 from benchmarks.detector_families import CONFIGS
 from benchmarks.small_detectors import shallow_resnets, small_config
-from mmuda.models.fast_path import speed_up, use_library_ops
+from mmuda.models.fast.speed_up import speed_up, use_library_ops
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.meshgrid")  # mmdet's call, raised in torch
 PRECISIONS = [

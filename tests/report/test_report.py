@@ -11,13 +11,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import edited_copy, summary
+from helpers import config_with_attributes, edited_copy, summary
 from PIL import Image
 
 from mmuda.apis import predict
-from mmuda.config.files import read_config
 from mmuda.engine.run import report
-from mmuda.report.analysis import Finding, feature_map, hits, suggest_threshold
+from mmuda.report.analysis import hits, suggest_threshold
 from mmuda.report.charts import line_chart
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -130,7 +129,7 @@ def test_without_val_all_that_needs_no_labels_is_there(odd_run):
 
 
 def test_the_report_says_when_stock_mmdet_would_misread_the_images(odd_run, trained):
-    assert "a<i>{{x}}.png" in read_config(odd_run.path / "detector.py").unusual_images
+    assert "a<i>{{x}}.png" in config_with_attributes(odd_run.path / "detector.py").unusual_images
     assert "read_pixels" in page_of(odd_run.path)
     assert "read_pixels" not in page_of(trained)
 

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from mmuda.datasets.cache import cached_in_run
 from mmuda.datasets.discovery.archives import is_archive, unpacked
 from mmuda.datasets.discovery.listing_files import (
     find_listings,
@@ -26,7 +27,6 @@ from mmuda.datasets.images.folder import (
     media_advice,
     read_image_folder,
 )
-from mmuda.datasets.memory import remembered
 from mmuda.datasets.records import FORMAT_NAMES, Collection
 from mmuda.errors import UserError
 
@@ -38,7 +38,7 @@ _DATA = (
 _TYPED_NAMES = ("labelme", "label-studio", "csv")
 
 
-@remembered
+@cached_in_run
 def read_labelled(path: Path, split: str) -> Collection:
     """The images and boxes of `split`: "train", or "val", in which difficult objects are crowds."""
     if data := _read(path, split):
@@ -46,7 +46,7 @@ def read_labelled(path: Path, split: str) -> Collection:
     raise UserError(f"{path} holds no labels that mmuda reads. {_DATA}")
 
 
-@remembered
+@cached_in_run
 def read_everything(path: Path) -> Collection:
     """All splits, each image once. A folder with no labels gives just its images."""
     return _read(path, None) or read_image_folder(unpacked(path))

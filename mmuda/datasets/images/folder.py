@@ -6,10 +6,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from mmuda.datasets.cache import cached_in_run
 from mmuda.datasets.discovery.tree import IMAGE_SUFFIXES, suffix_of, walk_files
 from mmuda.datasets.images.derived_images import find_derived
 from mmuda.datasets.images.headers import read_headers
-from mmuda.datasets.memory import remembered
 from mmuda.datasets.records import Collection, Record
 from mmuda.errors import UserError, some_of
 
@@ -18,7 +18,7 @@ _UNREAD = (".gif", ".jp2", ".jxl", ".dng", ".dcm", ".pgm", ".ppm")
 OTHER_MEDIA = _VIDEO + _UNREAD
 
 
-@remembered
+@cached_in_run
 def read_image_folder(folder: Path) -> Collection:
     """Every image in a folder and below it. No other file is opened, so no label can leak in."""
     data = Collection(folder, [])

@@ -1,65 +1,73 @@
-"""Which of a run's checkpoints is exported."""
+"""Choose which of a run's checkpoints is exported. Scores on val are reported, and never used."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mmuda.engine.guard.hook import BEST_FILE, best_of, ratings_in
-from mmuda.engine.run.folder import FINAL_FILE
-from mmuda.engine.run.plan import SOURCE, is_auxiliary
+from mmuda.engine.stage.spec import SOURCE, GuardCheck, StageResult, StageSpec
+
+BEST_FILE = "best.pth"
+SMALLEST_MARGIN = 4
 
 
 class Choice(NamedTuple):
     stage: str
     checkpoint: str
-    guard: dict[str, Any] | None = None  # Its account, for summary.json.
-    after_collapse: bool = False
+    guard: dict[str, Any] | None = None  # The guard's account, for summary.json.
 
 
-def choose(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]]) -> Choice:
-    """Among the stages that have `results`. Their scores on val are only passed on."""
-    if stages[0].get("select") == "guard" and (choice := guard_choice(stages, results)):
-        return choice
-    *_, last = (each for each in stages if each["stage"] in results and not is_auxiliary(each))
-    return Choice(last["stage"], str(Path(last["work_dir"], FINAL_FILE)))
+def last_checkpoint(stages: Sequence[StageSpec]) -> Choice:
+    *_, last = (stage for stage in stages if stage.kind.trains_detector)
+    return Choice(last.name, str(last.final_checkpoint))
 
 
-def guard_choice(stages: list[dict[str, Any]], results: dict[str, dict[str, Any]]) -> Choice | None:
-    """None if the guard watches no stage."""
-    own = {stage["stage"]: stage for stage in stages if not is_auxiliary(stage)}
-    finished = [name for name in own if name in results]
-    guarded = [stage for stage in own.values() if stage["guard"]]
-    if not guarded:
+def guard_choice(stages: Sequence[StageSpec], results: Mapping[str, StageResult]) -> Choice | None:
+    """The best checkpoint of the stages that have `results`, or None if no stage is guarded."""
+    if not (guard := next((stage.guard for stage in stages if stage.guard), None)):
         return None
-
-    by_stage = [ratings_in(results[name]) for name in finished]
-    ratings = [entry for entries in by_stage for entry in entries]
-    if best := best_of([kept for entries in by_stage if (kept := best_of(entries))]):
-        name, iteration = best["stage"], best["iter"]
-        path, ap50 = Path(own[name]["work_dir"], BEST_FILE), results[name]["best_target_ap50"]
+    by_stage = [migrated(result.ratings) for result in results.values()]
+    if best := best_check([kept for checks in by_stage if (kept := best_check(checks))]):
+        name, iteration, ap50 = best["stage"], best["iter"], results[best["stage"]].best_target_ap50
+        path = next(str(stage.folder / BEST_FILE) for stage in stages if stage.name == name)
         reason = (
             "It is the latest checkpoint that unlabelled target images give no evidence against: "
-            f"it rates {best['rating']:.0f} ± {best['margin']:.0f}, and the unadapted detector 0."
+            f"it scores {best['rating']:.0f} ± {best['margin']:.0f}, and the unadapted detector 0."
         )
     else:
-        name = next((name for name in finished if not own[name]["guard"]), SOURCE)
-        unadapted = results.get(name, {})
-        path, iteration = guarded[0]["load_from"], unadapted.get("iters", 0)
-        ap50 = unadapted.get("target_ap50")
-        reason = (
-            "Every adapted checkpoint collapsed, or rated clearly below the unadapted detector."
+        name = next((s.name for s in stages if s.kind.trains_detector and not s.guard), SOURCE)
+        unadapted = results.get(name) or StageResult(name, iters=0, seconds=0, target_ap50=None)
+        path, iteration, ap50 = guard.unadapted_weights, unadapted.iters, unadapted.target_ap50
+        reason = "Every adapted checkpoint collapsed, or scored clearly below the unadapted one."
+    checks = [check for checks in by_stage for check in checks]
+    for check in filter(lambda check: check["verdict"], checks):
+        reason += (
+            f" '{check['stage']}' was stopped at iteration {check['iter']}: {check['verdict']}."
         )
-    stops = [
-        f"'{entry['stage']}' was stopped at iteration {entry['iter']}: {entry['verdict']}."
-        for entry in ratings
-        if entry["verdict"]
+    account = dict(stage=name, iter=iteration, target_ap50=ap50, reason=reason, ratings=checks)
+    return Choice(name, path, account)
+
+
+def best_check(checks: Sequence[GuardCheck]) -> GuardCheck | None:
+    """The latest checkpoint without evidence against it, if there is one.
+
+    The evidence is a collapse, or a score further than its margin below the highest score. The
+    unadapted detector takes part, with its score of 0.
+    """
+    sound = [(check["rating"] or 0, check) for check in reversed(checks) if not check["verdict"]]
+    highest = max([0, *(score for score, _ in sound)])
+    return next((check for score, check in sound if score + check["margin"] >= highest), None)
+
+
+def migrated(checks: list[GuardCheck]) -> list[GuardCheck]:
+    """Stored checks in today's form. Before release 0.4.0, they had no margin and another scale.
+
+    Of those, the collapses stay, and the kept checkpoint counts as equal to the unadapted detector.
+    """
+    old = [(c["rating"] or 0, c) for c in checks if not c["verdict"] and "margin" not in c]
+    if not old:
+        return checks
+    highest = max(score for score, _ in old)
+    *_, kept = (check for score, check in old if score >= highest - SMALLEST_MARGIN)
+    return [
+        {**kept, "rating": 0.0, "margin": SMALLEST_MARGIN},
+        *(c for c in checks if c["verdict"]),
     ]
-    account = dict(stage=name, iter=iteration, target_ap50=ap50, reason=" ".join([reason, *stops]))
-    collapsed = bool(ratings and ratings[-1]["verdict"])
-    return Choice(name, str(path), account | {"ratings": ratings}, collapsed)
-
-
-def describe_choice(account: dict[str, Any]) -> str:
-    ap50 = account["target_ap50"]
-    score = "" if ap50 is None else f" On the val data, it scores {ap50:.1f}."
-    where = f"iteration {account['iter']} of '{account['stage']}'"
-    return f"The guard chose {where}. {account['reason']}{score}"

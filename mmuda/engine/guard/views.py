@@ -8,7 +8,7 @@ from mmdet.structures.bbox import bbox_flip
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from mmuda.evaluation.rows import as_rows
+from mmuda.inference.predictor import Predictor, as_rows
 
 
 class View(NamedTuple):
@@ -32,7 +32,7 @@ class View(NamedTuple):
         (top, left), (height, width) = self._place(image)
         boxes = bbox_flip(boxes, image.shape[1:]) if self.flipped else boxes
         zoom = boxes.new_tensor([width / image.shape[2], height / image.shape[1]] * 2)
-        return (boxes - boxes.new_tensor([left, top] * 2)) / zoom
+        return (boxes - boxes.new_tensor([left, top] * 2)).div(zoom)
 
     def _place(self, image: Tensor) -> tuple[list[int], list[int]]:
         size = [max(round(side * self.zoom), 1) for side in image.shape[1:]]
@@ -44,19 +44,15 @@ def guard_views(flip: bool) -> list[View]:
     return [View(1.0, 0, False), View(0.9, 0.5, flip), View(0.8, 1, False)]
 
 
-def detect_in_views(detector: Any, packed: dict[str, Any], views: list[View]) -> list[Any]:
+def detect_in_views(
+    predictor: Predictor, packed: dict[str, Any], views: list[View]
+) -> list[list[list[float]]]:
     """For each view of a pipeline's output, its detections as rows of box, score and class."""
     # CenterNet and CornerNet subtract their padding's `border`, but views are of the padded image.
     image, meta = packed["inputs"], packed["data_samples"].metainfo | dict(border=(0, 0, 0, 0))
-    batch = detector.data_preprocessor(
-        dict(
-            inputs=[view.apply(image) for view in views],
-            data_samples=[DetDataSample(metainfo=meta) for _ in views],
-        )
-    )
-    results = detector.predict(batch["inputs"], batch["data_samples"], rescale=False)
-    rows = [as_rows(result.pred_instances) for result in results]
+    samples = [DetDataSample(metainfo=meta)] * len(views)
+    detections, _ = predictor.predict([view.apply(image) for view in views], samples)
     return [
-        torch.column_stack([view.restore(found[:, :4], image), found[:, 4:]]).tolist()
-        for view, found in zip(views, rows, strict=True)
+        torch.column_stack([view.restore(rows[:, :4], image), rows[:, 4:]]).tolist()
+        for view, rows in zip(views, map(as_rows, detections), strict=True)
     ]

@@ -1,4 +1,4 @@
-"""What follows a step that the optimizer wrappers skipped."""
+"""Explain a step that was skipped for a non-finite loss or gradient."""
 
 from typing import Any
 
@@ -7,28 +7,28 @@ from mmengine.dist import all_gather_object
 from mmengine.hooks import Hook
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmuda.engine.stage.loops import LogVars
+from mmuda.engine.stage.trainer import StageTrainer
 from mmuda.errors import some_of
 
 PATIENCE = 5
 
 
 class NonFiniteHook(Hook):
-    """Names the loss and the images, and gives the stage up after `PATIENCE` steps in a row."""
+    """Logs the loss and the images, and stops the stage after `PATIENCE` such steps in a row."""
 
     priority = "VERY_HIGH"
 
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: StageTrainer) -> None:
         self.norms = [m for m in runner.model.modules() if isinstance(m, _BatchNorm)]
 
-    def before_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
-        # A forward pass that isn't finite would stay in the BN statistics.
+    def before_train_iter(self, runner: StageTrainer, **_: Any) -> None:
+        # Keep the BN statistics, since a non-finite forward pass would ruin them.
         self.statistics = [
             (buffer, buffer.clone()) for m in self.norms if m.training for buffer in m.buffers()
         ]
 
-    def after_train_iter(
-        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
+    def after_train_iter(self, runner: StageTrainer, outputs: LogVars, **_: Any) -> None:
         images = [path for stream in runner.streams.values() for path in stream.recent_images]
         for stream in runner.streams.values():
             stream.recent_images.clear()
@@ -43,4 +43,4 @@ class NonFiniteHook(Hook):
         what = f"{some_of(losses) or 'the gradient'} is not finite on {some_of(images)}"
         runner.logger.warning(f"Skipped the step of iteration {runner.iter + 1}: {what}")
         if skipped >= min(PATIENCE, runner.max_iters):
-            runner.give_up(f"{skipped} steps in a row were skipped, the last because {what}")
+            runner.stop_diverged(f"{skipped} steps in a row were skipped, the last because {what}")

@@ -1,4 +1,4 @@
-"""When a stage saves for resuming, and how a signal stops it."""
+"""Save checkpoints to resume from, at intervals and when a signal stops the run."""
 
 import signal
 import threading
@@ -13,6 +13,8 @@ from mmengine.dist import all_reduce, barrier, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop
 
+from mmuda.engine.stage.trainer import StageTrainer
+
 RESUME_PATTERN = "resume_*.pth"
 _LONGEST_GAP_SECONDS = 14 * 60
 
@@ -25,7 +27,8 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def handling_signals(handler: Any) -> Iterator[None]:
-    """Only the main thread can, so a run in another thread leaves signals to its program."""
+    """Handle SIGINT and SIGTERM. Only the main thread can, so in another thread this does
+    nothing."""
     main = threading.current_thread() is threading.main_thread()
     stops = (signal.SIGINT, signal.SIGTERM) if main else ()
     earlier = {stop: signal.signal(stop, handler) for stop in stops}
@@ -54,37 +57,37 @@ class ResumePointHook(Hook):
             stop_now(number)
         self.signal, self._signalled = number, time.monotonic()
 
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: StageTrainer) -> None:
         self._saved_iter, self._saved_time = runner.iter, time.monotonic()
 
-    def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
-        # At an epoch's end, its schedules have yet to step.
+    def after_train_iter(self, runner: StageTrainer, **_: Any) -> None:
+        # At the end of an epoch, wait for `after_train_epoch`: the schedulers have yet to step.
         if not (_by_epoch(runner) and (runner.iter + 1) % len(runner.train_dataloader) == 0):
             self._consider(runner, runner.iter + 1, runner.epoch)
 
-    def after_train_epoch(self, runner: Any) -> None:
+    def after_train_epoch(self, runner: StageTrainer) -> None:
         if _by_epoch(runner):
             self._consider(runner, runner.iter, runner.epoch + 1)
 
-    def stop_if_signalled(self, runner: Any) -> None:
+    def stop_if_signalled(self, runner: StageTrainer) -> None:
         """For a signal that came after the last update."""
         self._consider(runner, runner.iter, runner.epoch)
 
-    def save(self, runner: Any, done: int, epoch: int = 0) -> None:
+    def save(self, runner: StageTrainer, done: int, epoch: int = 0) -> None:
         name = RESUME_PATTERN.replace("*", str(done))
         runner.save_checkpoint(runner.work_dir, name, meta=dict(iter=done, epoch=epoch))
         remove_resume_points(Path(runner.work_dir), but=name)
         self._saved_iter, self._saved_time = done, time.monotonic()
 
-    def _consider(self, runner: Any, done: int, epoch: int) -> None:
+    def _consider(self, runner: StageTrainer, done: int, epoch: int) -> None:
         late = time.monotonic() - self._saved_time > _LONGEST_GAP_SECONDS
         votes = torch.tensor([self.signal, late])
         all_reduce(votes, "max")
         stop, late = votes.tolist()
         due = late or done - self._saved_iter >= runner.max_iters // 10
-        if runner.mid_update:  # Half-accumulated gradients aren't saved.
-            return
-        # Nor are weights that may be what makes the loss non-finite.
+        if not all(wrapper.should_update() for wrapper in runner.wrappers):
+            return  # Partly accumulated gradients can't be saved.
+        # Don't save weights that may be what makes the loss non-finite.
         sound = not any(wrapper.skipped_in_a_row for wrapper in runner.wrappers)
         if sound and (stop or (due and done < runner.max_iters)):
             self.save(runner, done, epoch)
@@ -93,12 +96,12 @@ class ResumePointHook(Hook):
             stop_now(stop)
 
 
-def _by_epoch(runner: Any) -> bool:
+def _by_epoch(runner: StageTrainer) -> bool:
     return isinstance(runner.train_loop, EpochBasedTrainLoop)
 
 
 def remove_resume_points(folder: Path, but: str = "") -> None:
-    """And the scratch files of writes that a kill cut short."""
+    """Also removes the temporary files that a killed process has left."""
     if is_main_process():
         for path in (*folder.glob(RESUME_PATTERN), *folder.glob(".*.partial")):
             if path.name != but:

@@ -8,20 +8,18 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mmuda.checkpoint.files import read_checkpoint
+from mmuda.checkpoint import read_checkpoint
 from mmuda.compat.safe_load import UnreadableCheckpoint
-from mmuda.config.files import plain, read_config, write_config
-from mmuda.engine.hooks.progress import say
+from mmuda.config import Settings, read_config, write_config
+from mmuda.distributed import say
 from mmuda.engine.hooks.resume_points import RESUME_PATTERN
-from mmuda.engine.run.plan import LAUNCH_KEYS
+from mmuda.engine.run.stage_configs import LAUNCH_KEYS
 from mmuda.errors import UserError, some_of
-from mmuda.files import write_json
+from mmuda.files import read_json_if_present, write_json
 from mmuda.inference.export import CONFIG_FILE, WEIGHTS_FILE
 
 SUMMARY_FORMAT = 1
-FINAL_FILE = "final.pth"
 REPORT_FILE = "report.html"
-RESULT_FILE = "result.json"
 POINTER_FILE = "last_checkpoint"
 _LOCK_WAIT_SECONDS = 6  # A killed run's data workers hold its lock for up to five more.
 
@@ -57,22 +55,19 @@ class RunFolder:
         with held:
             yield
 
-    def stored_settings(self) -> dict[str, Any]:
-        return plain(read_config(self.config))
-
-    def store_settings(self, cfg: dict[str, Any], request: Any) -> None:
+    def store_settings(self, cfg: Settings, request: Any) -> None:
         write_config(self.config, _settings(cfg))  # First, since --resume looks for it.
         if request:
             write_json(self.request, as_json(request))
 
-    def settings_to_resume(self, cfg: dict[str, Any], request: Any) -> dict[str, Any]:
+    def settings_to_resume(self, cfg: Settings, request: Any) -> Settings:
         """The stored settings, launched as `cfg` is, provided that `cfg` asks for the same run."""
-        stored, wanted = self.stored_settings(), _settings(cfg)
+        stored, wanted = read_config(self.config), _settings(cfg)
         if "select" not in stored:  # As in runs of mmuda 0.1, which had no guard.
             wanted.pop("select", None)
         if isinstance(cfg.get("resume"), str):  # mmdet's configs give it in load_from's place.
             wanted["load_from"] = stored.get("load_from")
-        if request and (earlier := read_result(self.request)):
+        if request and (earlier := read_json_if_present(self.request)):
             difference = _difference(earlier, as_json(request), "adapt")
         else:
             difference = _difference(stored, wanted, "config")
@@ -84,10 +79,6 @@ class RunFolder:
         return stored | {key: cfg[key] for key in LAUNCH_KEYS if key in cfg}
 
 
-def read_result(path: Path) -> dict[str, Any] | None:
-    return json.loads(path.read_bytes()) if path.exists() else None
-
-
 def latest_checkpoint(folder: Path) -> Path | None:
     """The later of our resume point and the checkpoint that a `CheckpointHook` saved last.
 
@@ -95,7 +86,7 @@ def latest_checkpoint(folder: Path) -> Path | None:
     """
     found = list(folder.glob(RESUME_PATTERN))
     if (pointer := folder / POINTER_FILE).exists():
-        recorded = Path(pointer.read_text().strip())  # absolute, and stale if the run has moved
+        recorded = Path(pointer.read_text().strip())  # It is stale if the run has moved.
         found += [path for path in (folder / recorded.name, recorded) if path.is_file()][:1]
     iterations = {}
     for path in found:
@@ -115,7 +106,7 @@ def as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
-def _settings(cfg: dict[str, Any]) -> dict[str, Any]:
+def _settings(cfg: Settings) -> Settings:
     return {key: value for key, value in cfg.items() if key not in LAUNCH_KEYS}
 
 

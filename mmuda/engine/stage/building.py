@@ -1,70 +1,51 @@
 """Build a stage's model and optimizers from its config."""
 
-from typing import Any
+from copy import deepcopy
 
+from mmdet.models import BaseDetector
 from mmengine.config import ConfigDict
-from mmengine.device import get_device
-from mmengine.model import BaseTTAModel, revert_sync_batchnorm
+from mmengine.model import BaseTTAModel
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.registry import MODELS
-from torch import Tensor, nn
+from torch import nn
 
-from mmuda.checkpoint.weights import load_weights
-from mmuda.config.files import plain
+from mmuda.config import Settings, walk
 from mmuda.engine.stage.optim import build_synced_wrapper
-from mmuda.errors import UserError
-from mmuda.models import Adapter, convert_to_dss
-from mmuda.models.dss import DSSConv
-from mmuda.models.fast_path import speed_up
+from mmuda.models.adapter import Adapter
+from mmuda.models.dss import check_dss_is_not_bypassed, convert_to_dss
 
 
-def build_model(stage: Any) -> nn.Module:
+def build_model(config: ConfigDict) -> nn.Module:
     """The detector, with DSS if the stage asks for it, inside the stage's adapter if it has one."""
-    detector = MODELS.build(stage["model"])
-    if stage.get("dss") is not None:
-        convert_to_dss(detector.backbone, **stage["dss"])
-    _check_dss_runs(detector, stage)
-    if not stage.get("adapter"):
-        return detector
-    return MODELS.build(stage["adapter"], default_args=dict(detector=detector))
+    config = deepcopy(config)  # mmdet's constructors change their arguments.
+    model: nn.Module = MODELS.build(config.model)
+    if config.get("dss") is not None:
+        convert_to_dss(model.get_submodule("backbone"), **config.dss)
+    check_dss_is_not_bypassed(model, folds_all=bool(config.get("efficient_conv_bn_eval")))
+    if config.get("adapter"):
+        model = MODELS.build(config.adapter, default_args=dict(detector=model))
+    return model
 
 
-def build_for_inference(model: dict[str, Any], state: dict[str, Tensor], origin: object) -> Any:
-    detector = revert_sync_batchnorm(MODELS.build(ConfigDict(plain(model))))
-    load_weights(detector, state, origin)
-    speed_up(detector.to(get_device()).eval())
-    return detector
-
-
-def detector_of(model: nn.Module) -> Any:
+def detector_of(model: nn.Module) -> BaseDetector:
     if isinstance(model, BaseTTAModel):
         return model.module
     return model.detector if isinstance(model, Adapter) else model
 
 
-def build_optimizers(model: nn.Module, cfg: dict[str, Any]) -> OptimWrapper:
+def build_optimizers(model: nn.Module, cfg: Settings) -> OptimWrapper:
     if not isinstance(model, Adapter):
         return build_synced_wrapper(model, cfg)
     parts = model.optimized_parts()
     if cfg.keys() != parts.keys():
         raise ValueError(f"optim_wrapper has {list(cfg)}, but must have {list(parts)}")
-    # An adaptation loop accumulates by itself, within an iteration.
-    plainly = {name: dict(entry, accumulative_counts=1) for name, entry in cfg.items()}
+    # An adaptation loop accumulates gradients by itself, within an iteration.
+    cfg = {name: dict(entry, accumulative_counts=1) for name, entry in cfg.items()}
     return OptimWrapperDict(
-        **{name: build_synced_wrapper(parts[name], plainly[name]) for name in parts}
+        **{name: build_synced_wrapper(parts[name], cfg[name]) for name in parts}
     )
 
 
-def _check_dss_runs(detector: nn.Module, stage: Any) -> None:
-    modules = list(detector.modules())
-    bypassed = (
-        modules
-        if stage.get("efficient_conv_bn_eval")
-        else [
-            module.conv
-            for module in modules
-            if getattr(module, "efficient_conv_bn_eval_forward", None)
-        ]
-    )
-    if any(isinstance(module, DSSConv) for module in bypassed):
-        raise UserError("efficient_conv_bn_eval would bypass DSS without a sign. Turn it off.")
+def accumulation_steps(config: Settings) -> int:
+    """How many batches each optimizer step accumulates."""
+    return max(int(node.get("accumulative_counts", 1)) for node in walk(config["optim_wrapper"]))

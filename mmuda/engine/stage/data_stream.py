@@ -1,7 +1,8 @@
 """Training data that can start at any batch, without loading the ones before it."""
 
+import signal
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -13,28 +14,62 @@ from torch.utils.data import DataLoader, Dataset
 
 from mmuda.device import on_gpu
 from mmuda.engine.stage.seeds import reseed
-from mmuda.engine.workers import SupervisedLoader
+from mmuda.errors import UserError
 
 _Key = tuple[int, str]  # A sample's index, and its place in the stream.
 
 
-class DataStream:
-    """Stands in for `loader`. A batch, its augmentation and the model's random draws on it depend
-    only on `seed` and the batch's number, whichever rank or worker handles it."""
+class SupervisedLoader:
+    """Wraps a loader, so that its workers survive a signal and end when the iteration does.
 
-    def __init__(self, loader: DataLoader, seed: int) -> None:
-        self.loader, self.seed = loader, seed
-        self.rank, self.ranks = get_dist_info()
-        self.drawn = 0  # By each rank.
-        self.waited = 0.0  # Seconds.
-        self.recent_images: list[str] = []
-        self._pass: Generator[Any] | None = None
+    Job schedulers signal every process of a job. The workers must keep loading while the main
+    process finishes its step and saves a checkpoint.
+    """
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        loader.worker_init_fn = partial(_ignore_signals, loader.worker_init_fn)
+        self.loader = loader
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loader, name)
 
     def __len__(self) -> int:
         return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        batches: Any = iter(self.loader)
+        try:
+            yield from batches
+        except UserError as error:  # torch puts the worker's traceback before the message.
+            raise UserError(str(error).rpartition("UserError: ")[2].strip()) from error
+        finally:
+            # At exit, Python would send the workers SIGTERM and then wait for them forever.
+            if self.loader.num_workers:
+                batches._shutdown_workers()
+
+
+def _ignore_signals(then: Callable[[int], None] | None, worker: int) -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
+    if then:
+        then(worker)
+
+
+class DataStream(SupervisedLoader):
+    """A training loader that can be resumed exactly.
+
+    A batch, its augmentation and the model's random draws on it depend only on `seed` and on the
+    batch's number, whichever rank or worker handles it.
+    """
+
+    def __init__(self, loader: DataLoader[Any], seed: int) -> None:
+        super().__init__(loader)
+        self.seed = seed
+        self.rank, self.ranks = get_dist_info()
+        self.drawn = 0  # The batches that each rank has drawn.
+        self.waited_seconds = 0.0
+        self.recent_images: list[str] = []
+        self._pass: Generator[Any] | None = None
 
     @property
     def endless(self) -> bool:
@@ -76,7 +111,7 @@ class DataStream:
         )
         for number, batch in SupervisedLoader(loader):
             self.drawn += 1
-            self.waited += time.monotonic() - asked
+            self.waited_seconds += time.monotonic() - asked
             if isinstance(batch, dict):
                 samples = batch.get("data_samples", ())
                 self.recent_images += [str(sample.get("img_path")) for sample in samples]
@@ -101,7 +136,7 @@ class DataStream:
             yield [(index, f"{number}/{slot}") for slot, index in enumerate(batch)]
 
 
-class _Seeded(Dataset):
+class _Seeded(Dataset[Any]):
     def __init__(self, dataset: Any, seed: int) -> None:
         self.dataset, self.seed = dataset, seed
 

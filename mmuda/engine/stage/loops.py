@@ -1,8 +1,7 @@
-"""The order of each method's updates."""
+"""The base of the loops that order a method's updates."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, islice
-from operator import add
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from mmuda.datasets.sampling import fixed_sample
 from mmuda.engine.stage.seeds import reseed
+from mmuda.engine.stage.trainer import StageTrainer
 from mmuda.errors import UserError
 from mmuda.models.adapter import DomainBatch, Losses
 
@@ -27,8 +27,10 @@ class AdaptationLoop(IterBasedTrainLoop):
     An iteration is one update of the method, however many batches each step accumulates.
     """
 
+    positive_options: Sequence[str] = ()  # Arguments that the preflight check requires to be >= 1.
+
     def __init__(
-        self, runner: Any, dataloader: Any, max_iters: int, val_interval: int | None = None
+        self, runner: StageTrainer, dataloader: Any, max_iters: int, val_interval: int | None = None
     ) -> None:
         super().__init__(runner, dataloader, max_iters, val_interval=val_interval or max_iters)
         self.model = runner.model
@@ -50,7 +52,7 @@ class AdaptationLoop(IterBasedTrainLoop):
 
     def draw(self, batches: Iterator[Any]) -> list[Any]:
         """The batches of one step: one, or more under gradient accumulation."""
-        return list(islice(batches, self.runner.accumulated))
+        return list(islice(batches, self.runner.accumulation_steps))
 
     def step(self, optimizer: str, losses: Losses | Iterable[Losses]) -> LogVars:
         """Descend `losses` in the weights of one optimizer. No other weight gets a gradient.
@@ -58,21 +60,23 @@ class AdaptationLoop(IterBasedTrainLoop):
         To accumulate, give a generator with the losses of each batch from `draw`.
         """
         runner, wrapper = self.runner, self.runner.optim_wrapper[optimizer]
-        if isinstance(losses, Mapping) and runner.accumulated > 1:
+        turns = runner.accumulation_steps
+        if isinstance(losses, Mapping) and turns > 1:
             raise UserError(f"{type(self).__name__} can't accumulate. Raise the batch size.")
         pending = iter([losses] if isinstance(losses, Mapping) else losses)
         step, log_vars = f"{self.iter}/{next(self._steps)}", LogVars()
-        buffers = [(b, b.clone()) for b in self.model.buffers()] if runner.accumulated > 1 else []
-        for turn in range(runner.accumulated):
-            # An accumulated batch meets the draws and the spectral norms that a rank's would.
+        buffers = [(each, each.clone()) for each in self.model.buffers()] if turns > 1 else []
+        for turn in range(turns):
+            # Give each accumulated batch the buffers and the seed that it would get on a rank of
+            # its own. Write through .data so that autograd's version check doesn't see the change.
             for buffer, before in buffers:
-                buffer.data.copy_(before)  # Unseen by the graphs that hold it.
+                buffer.data.copy_(before)
             reseed(runner.seed, f"step/{step}/{turn * runner.world_size + runner.rank}")
             loss, parts = self.model.parse_losses(next(pending))
             with torch.autocast(get_device(), enabled=False):
-                wrapper.backward(loss / runner.accumulated, inputs=wrapper.trainable())
+                wrapper.backward(loss / turns, inputs=wrapper.trainable())
             for name, value in parts.items():
-                log_vars[name] = log_vars.get(name, 0) + value.detach() / runner.accumulated
+                log_vars[name] = log_vars.get(name, 0) + value.detach() / turns
         with torch.autocast(get_device(), enabled=False):
             wrapper.step()
             wrapper.zero_grad()
@@ -83,77 +87,19 @@ class AdaptationLoop(IterBasedTrainLoop):
         hook_arguments = dict(batch_idx=self._iter, data_batch=data_batch)
         self.runner.call_hook("before_train_iter", **hook_arguments)
         self._steps = count()
-        any_wrapper = next(self.runner.optim_wrapper.values())  # They share one precision.
-        with any_wrapper.optim_context(self.model):
+        with self.runner.autocast():
             log_vars = self.update(self._batches(data_batch))
         self.runner.call_hook("after_train_iter", **hook_arguments, outputs=log_vars)
         self._iter += 1
 
     def _batches(self, source: Any) -> Iterator[DomainBatch]:
         while True:
-            yield self._batch(source)
+            yield self.prepare(source)
             source = next(self.dataloader_iterator)
 
-    def _batch(self, source: Any) -> Any:
+    def prepare(self, source: Any) -> Any:
+        """Join a source batch with a batch of each other domain, in the adapter's own form."""
         return self.model.prepare(source, *map(next, (self.target_batches, *self.other_batches)))
-
-
-@LOOPS.register_module()
-class GlobalAlignmentLoop(AdaptationLoop):
-    """Phase 1. For the first `warmup_iters`, only the critic learns.
-
-    With `fresh_batches` every step draws its own batch, as in the paper; without, the steps of an
-    iteration share one pass through the backbones.
-    """
-
-    def __init__(
-        self,
-        runner: Any,
-        dataloader: Any,
-        max_iters: int,
-        val_interval: int | None = None,
-        critic_steps: int = 2,
-        warmup_iters: int = 0,
-        fresh_batches: bool = False,
-    ) -> None:
-        super().__init__(runner, dataloader, max_iters, val_interval)
-        self.critic_steps = critic_steps
-        self.warmup_iters = warmup_iters
-        self.fresh_batches = fresh_batches
-
-    def update(self, batches: Iterator[DomainBatch]) -> LogVars:
-        """Train the critic, then move the target backbone towards the source features."""
-        model, log_vars = self.model, LogVars()
-        aligning = self.iter >= self.warmup_iters
-        # Holding the graphs of several batches would undo what accumulation saves.
-        reusing = aligning and not self.fresh_batches and self.runner.accumulated == 1
-        for step in range(self.critic_steps):
-            if step == 0 or self.fresh_batches:
-                drawn = self.draw(batches)
-                with torch.set_grad_enabled(reusing):
-                    features = [model.features(batch) for batch in drawn]
-            log_vars = self.step("critic", (model.critic_loss(*pair) for pair in features))
-        if not aligning:
-            return log_vars
-        targets: Iterable[Any] = [target for _, target in features]
-        if not reusing:
-            targets = map(
-                model.target_features, self.draw(batches) if self.fresh_batches else drawn
-            )
-        return log_vars | self.step("backbone", map(model.alignment_loss, targets))
-
-
-@LOOPS.register_module()
-class LocalAlignmentLoop(AdaptationLoop):
-    """Phase 2."""
-
-    def update(self, batches: Iterator[DomainBatch]) -> LogVars:
-        """Move the critic and the RPN against each other, then keep the heads detecting."""
-        model = self.model
-        drawn = [(batch.source, *model.features(batch)) for batch in self.draw(batches)]
-        critic_losses = (model.critic_loss(source, target) for _, source, target in drawn)
-        detection_losses = (model.detection_loss(images, source) for images, source, _ in drawn)
-        return self.step("alignment", critic_losses) | self.step("detection", detection_losses)
 
 
 @LOOPS.register_module()
@@ -162,60 +108,3 @@ class JointLoop(AdaptationLoop):
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         return self.step("joint", map(self.model.losses, self.draw(batches)))
-
-
-@LOOPS.register_module()
-class RegionAlignmentLoop(AdaptationLoop):
-    """SCDA. Its four steps share one pass through the detector."""
-
-    def update(self, batches: Iterator[Any]) -> LogVars:
-        model, drawn = self.model, self.draw(batches)
-        return (
-            self.step("discriminators", map(model.discriminator_losses, drawn))
-            | self.step("estimator", map(model.estimator_losses, drawn))
-            | self.step("decoders", map(model.decoder_losses, drawn))
-            | self.step("detector", map(model.detector_losses, drawn))
-        )
-
-
-@LOOPS.register_module()
-class CycleGANLoop(AdaptationLoop):
-    def update(self, batches: Iterator[Any]) -> LogVars:
-        model, drawn = self.model, self.draw(batches)
-        log_vars = self.step("generators", map(model.generator_losses, drawn))
-        log_vars |= self.step("discriminators", map(model.discriminator_losses, drawn))
-        model.remember(drawn)
-        return log_vars
-
-
-@LOOPS.register_module()
-class LabellerLoop(AdaptationLoop):
-    """`warmup_iters` on the source; the rest is `rounds` rounds on the source and on the target
-    as the heads labelled it when the round began."""
-
-    def __init__(
-        self,
-        runner: Any,
-        dataloader: Any,
-        max_iters: int,
-        warmup_iters: int,
-        rounds: int,
-        val_interval: int | None = None,
-    ) -> None:
-        super().__init__(runner, dataloader, max_iters, val_interval)
-        self.warmup_iters = warmup_iters
-        self.round_iters = max(-(-(max_iters - warmup_iters) // rounds), 1)
-
-    def update(self, batches: Iterator[Any]) -> LogVars:
-        model, since = self.model, self.iter - self.warmup_iters
-        if since >= 0 and since % self.round_iters == 0:
-            model.renew_teacher()
-        drawn = self.draw(batches)
-        if since < 0:
-            halves = self.draw(batches)
-        else:
-            halves = self.draw(map(model.self_labelled, self.target_batches))
-        return self.step("joint", map(model.losses, map(add, drawn, halves, strict=True)))
-
-    def _batch(self, source: Any) -> Any:
-        return self.model.labelled(source)

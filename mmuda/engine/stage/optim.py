@@ -14,10 +14,11 @@ from mmengine.dist import get_world_size
 from mmengine.optim import AmpOptimWrapper, OptimWrapper, build_optim_wrapper
 from torch import Tensor, nn
 
+from mmuda.config import Settings
 from mmuda.device import on_gpu
-from mmuda.engine.fused_steps import FusedSteps
+from mmuda.engine.stage.fused_steps import FusedSteps
 from mmuda.errors import UserError
-from mmuda.models.fast_path import half_precision
+from mmuda.models.fast.speed_up import half_precision
 
 
 class SyncedOptimWrapper(OptimWrapper):
@@ -39,16 +40,15 @@ class SyncedOptimWrapper(OptimWrapper):
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        # No cache: a loop may change weights inside the context.
+        # Cast weights are not cached, since a loop changes the weights inside this context.
         enabled = self.cast_dtype is not None
         with torch.autocast(get_device(), self.cast_dtype, enabled, cache_enabled=False):
             yield
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Stay fused, or not: fp16's loss scaling counts on how the optimizer was built."""
-        for stored, own in zip(
-            state_dict["param_groups"], self.optimizer.param_groups, strict=False
-        ):
+        """Keep our own `fused` and `foreach`, on which fp16's loss scaling depends."""
+        groups = self.optimizer.param_groups
+        for stored, own in zip(state_dict["param_groups"], groups, strict=False):
             stored.update({key: own[key] for key in ("fused", "foreach") if key in own})
         super().load_state_dict(state_dict)
 
@@ -61,7 +61,7 @@ class SyncedOptimWrapper(OptimWrapper):
         loss, self._loss = weights[0].new_zeros(()) + self._loss, 0.0
         if get_world_size() > 1:
             loss = _average_gradients(weights, loss)
-        if not isinstance(self, AmpOptimWrapper):  # There, overflows tune the loss scale.
+        if not isinstance(self, AmpOptimWrapper):  # fp16 needs overflows to tune its loss scale.
             # A sum is finite only if its terms are, and is the cheapest pass that reads them all.
             gradients = [weight.grad for weight in weights if weight.grad is not None]
             sums = torch._foreach_norm(gradients) if loss.is_cuda else map(torch.sum, gradients)
@@ -74,10 +74,10 @@ class SyncedOptimWrapper(OptimWrapper):
 
 
 class SyncedFloat16Wrapper(SyncedOptimWrapper, AmpOptimWrapper):
-    """With mmengine's loss scaling."""
+    """Trains in fp16, with mmengine's loss scaling."""
 
 
-def build_synced_wrapper(module: nn.Module, cfg: dict[str, Any]) -> SyncedOptimWrapper:
+def build_synced_wrapper(module: nn.Module, cfg: Settings) -> OptimWrapper:
     """Build a stock `OptimWrapper` or `AmpOptimWrapper` config as one of the wrappers here."""
     cfg = {**cfg, "optimizer": dict(cfg["optimizer"])}
     kind, dtype = cfg.pop("type", "OptimWrapper"), cfg.pop("dtype", None)

@@ -1,3 +1,5 @@
+"""Derive every random draw of a run from the run's seed."""
+
 import hashlib
 import random
 

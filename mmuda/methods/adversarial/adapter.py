@@ -7,6 +7,7 @@ from mmdet.models import BaseDetector
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
+from mmuda.config import Settings
 from mmuda.models.adapter import Adapter, DomainBatch, Images, Losses
 from mmuda.models.discriminators import DomainHead, build_heads
 from mmuda.models.domain_losses import TARGET
@@ -19,11 +20,13 @@ from mmuda.models.taps import tapping
 class JointAdversarial(Adapter):
     """The sum of the labelled domains' detection losses, and each head's mean loss on all domains.
 
-    `heads` are `DomainHead` arguments by name; a detector's context heads count too. RoI heads
-    see each image's best `proposals`. `consistency` weighs the gap between the verdicts of the
-    heads named "image" and "instance"; its gradient is not reversed. With `weighted`, an image's
-    detection loss is multiplied by its `loss_weight`, and with `keep_heads`, the heads start as
-    the stage before left them.
+    Args:
+        heads: `DomainHead` arguments by name. A detector's own context heads count too.
+        proposals: How many of each image's best proposals the RoI heads see.
+        consistency: The weight of DA-Faster's L1 term between the outputs of the heads named
+            "image" and "instance". Its gradient is not reversed.
+        weighted: Whether an image's detection loss is multiplied by its `loss_weight`.
+        keep_heads: Whether the heads start from the previous stage's weights.
     """
 
     def __init__(
@@ -49,15 +52,20 @@ class JointAdversarial(Adapter):
         if weighted and context:
             raise ValueError("weighted takes images one by one, which a context can't")
 
+    @classmethod
+    def pop_critic_curves(cls, options: Settings, logged: dict[str, Any]) -> dict[str, Any]:
+        keys = (f"loss_{name}" for name in (*options["heads"], "consistency"))
+        return {key: logged.pop(key, ()) for key in keys}
+
     def optimized_parts(self) -> dict[str, nn.Module]:
         return {"joint": self}
 
-    def take_over(self, earlier: Mapping[str, Tensor]) -> None:
+    def start_from(self, earlier: Mapping[str, Tensor]) -> None:
         if self.keep_heads:
             self.load_state_dict(earlier, strict=False)
 
     def losses(self, batch: DomainBatch) -> Losses:
-        detection, judging = [], []
+        detection, domain_losses = [], []
         domains = (batch.source, batch.target, *batch.others)
         for domain, images in enumerate(domains):
             whole = domain != TARGET or self.reads_rois
@@ -66,8 +74,10 @@ class JointAdversarial(Adapter):
                 maps = self.detector.extract_feat(images.pixels)
             if domain != TARGET:
                 detection += self._detection_losses(images, maps)
-            judging.append((1 / len(domains), self._domain_losses(tapped, maps, images, domain)))
-        return _sum([*detection, *judging])
+            domain_losses.append(
+                (1 / len(domains), self._domain_losses(tapped, maps, images, domain))
+            )
+        return _sum([*detection, *domain_losses])
 
     def _detection_losses(
         self, images: Images, maps: Sequence[Tensor]

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,6 +14,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from torch import Tensor
 
+from mmuda.engine.stage.trainer import StageTrainer
 from mmuda.errors import UserError
 from mmuda.files import write_json
 
@@ -39,8 +39,7 @@ class GradientHistogramHook(Hook):
         interval: int = 50,
         compare: Mapping[str, str] | None = None,
     ) -> None:
-        self.layers = layers
-        self.interval = interval
+        self.layers, self.interval = layers, interval
         try:
             self.others = {
                 name: json.loads(Path(path).read_bytes())["counts"]
@@ -51,7 +50,7 @@ class GradientHistogramHook(Hook):
         self.counts: dict[str, np.ndarray] = {}
 
     @master_only
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: StageTrainer) -> None:
         trained = {
             name.removesuffix(".weight"): weight
             for name, weight in runner.detector.named_parameters()
@@ -63,7 +62,7 @@ class GradientHistogramHook(Hook):
         for layer in chosen:
             trained[layer].register_hook(partial(self._count, runner, layer))
 
-    def _count(self, runner: Any, layer: str, gradient: Tensor) -> None:
+    def _count(self, runner: StageTrainer, layer: str, gradient: Tensor) -> None:
         if runner.iter % self.interval == 0:
             values = gradient.detach().float().cpu().numpy()
             counts = np.histogram(values.clip(EDGES[0], EDGES[-1]), EDGES)[0]
@@ -71,14 +70,13 @@ class GradientHistogramHook(Hook):
             runner.visualizer.add_scalar(f"gradient_std/{layer}", float(values.std()), runner.iter)
 
     @master_only
-    def after_train(self, runner: Any) -> None:
+    def after_train(self, runner: StageTrainer) -> None:
         if self.counts:
             counts = {layer: self.counts[layer].tolist() for layer in sorted(self.counts)}
             stem = Path(runner.work_dir, FILE_STEM)
             write_json(stem.with_suffix(".json"), dict(edges=EDGES.tolist(), counts=counts))
-            _plot({"this run": counts, **self.others}, list(counts)).savefig(
-                stem.with_suffix(".png")
-            )
+            figure = _plot({"this run": counts, **self.others}, list(counts))
+            figure.savefig(stem.with_suffix(".png"))
 
 
 def _plot(runs: Mapping[str, Mapping[str, list[int]]], layers: Sequence[str]) -> Figure:

@@ -1,22 +1,22 @@
-"""SCDA: align the regions where proposals gather, through decoders that paint them."""
+"""SCDA's adapter, loop and networks."""
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from mmdet.models import BaseDetector
-from mmengine.registry import MODELS
+from mmengine.registry import LOOPS, MODELS
 from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from mmuda.methods.translation.translator import SIDES
-from mmuda.models.adapter import Adapter, Images, Losses
-from mmuda.models.image_networks import ResidualBlock, init_gently, normed, padded_to
+from mmuda.engine.stage.loops import AdaptationLoop, LogVars
+from mmuda.models.adapter import DOMAINS, Adapter, Images, Losses
+from mmuda.models.image_networks import ResidualBlock, init_gan_weights, normed, padded_to
 from mmuda.models.means import mean_or_zero
 from mmuda.models.roi_vectors import best_rois, box_head
 
@@ -29,9 +29,9 @@ class Regions(NamedTuple):
     patches: Tensor  # (regions, 3, 4 * side, 4 * side): the image there, from -1 to 1
 
 
-class Mined(NamedTuple):
-    images: Images  # The source's, for the detection loss,
-    maps: Sequence[Tensor]  # and their features.
+class MinedBatch(NamedTuple):
+    images: Images  # The source's images, for the detection loss.
+    maps: Sequence[Tensor]  # Their feature maps.
     source: Regions
     target: Regions
 
@@ -39,8 +39,8 @@ class Mined(NamedTuple):
 @MODELS.register_module()
 class RegionAlignment(Adapter):
     """Each image's best `proposals` fall into `regions` clusters of `members` RoIs. A decoder for
-    each domain paints a patch from them, and the detector learns features from which the other
-    domain's decoder paints a convincing one. `weight` scales that loss.
+    each domain generates an image patch from them, and the detector learns features from which the
+    other domain's decoder generates a realistic one. `weight` scales that loss.
     """
 
     def __init__(
@@ -56,11 +56,11 @@ class RegionAlignment(Adapter):
         self.proposals, self.regions, self.members = proposals, regions, members
         self.weight = weight
         self.side = math.ceil(box_head(detector).fc_cls.in_features ** 0.5)
-        self.decoders = nn.ModuleDict({side: _decoder(members) for side in SIDES})
-        self.discriminators = nn.ModuleDict({side: _discriminator(width) for side in SIDES})
+        self.decoders = nn.ModuleDict({domain: _decoder(members) for domain in DOMAINS})
+        self.discriminators = nn.ModuleDict({domain: _discriminator(width) for domain in DOMAINS})
         self.estimator = _estimator(members)
         for network in (self.decoders, self.discriminators, self.estimator):
-            init_gently(network)
+            init_gan_weights(network)
 
     def optimized_parts(self) -> dict[str, nn.Module]:
         parts = ("discriminators", "estimator", "decoders", "detector")
@@ -69,52 +69,54 @@ class RegionAlignment(Adapter):
     def prepare(self, *batches: dict[str, Any]) -> Any:
         source, target, _ = super().prepare(*batches)
         maps, target_maps = (self.detector.extract_feat(each.pixels) for each in (source, target))
-        return Mined(source, maps, self._mine(source, maps), self._mine(target, target_maps))
+        return MinedBatch(source, maps, self._mine(source, maps), self._mine(target, target_maps))
 
-    def discriminator_losses(self, mined: Mined) -> Losses:
+    def discriminator_losses(self, mined: MinedBatch) -> Losses:
         losses = {}
-        for side, regions, weights in self._weighted(mined):
+        for domain, regions, weights in self._weighted(mined):
             with torch.no_grad():
-                painted = self.decoders[side](regions.features)
-            judge = self.discriminators[side]
-            errors = _error(judge(regions.patches), _REAL) + weights * _error(judge(painted), _FAKE)
-            losses[f"loss_judging_{side}"] = self.regions * mean_or_zero(errors)
+                generated = self.decoders[domain](regions.features)
+            discriminator = self.discriminators[domain]
+            errors = _soft_label_loss(
+                discriminator(regions.patches), _REAL
+            ) + weights * _soft_label_loss(discriminator(generated), _FAKE)
+            losses[f"loss_discriminator_{domain}"] = self.regions * mean_or_zero(errors)
         return losses
 
-    def estimator_losses(self, mined: Mined) -> Losses:
+    def estimator_losses(self, mined: MinedBatch) -> Losses:
         source, target = (self.estimator(each.features.detach()) for each in mined[2:])
+        real, fake = _soft_label_loss(source, _REAL), _soft_label_loss(target, _FAKE)
+        return {"loss_estimator": mean_or_zero(real) + mean_or_zero(fake)}
+
+    def decoder_losses(self, mined: MinedBatch) -> Losses:
         return {
-            "loss_estimator": mean_or_zero(_error(source, _REAL))
-            + mean_or_zero(_error(target, _FAKE))
+            f"loss_decoder_{domain}": self.regions
+            * mean_or_zero(weights * self._generator_loss(domain, regions.features.detach()))
+            for domain, regions, weights in self._weighted(mined)
         }
 
-    def decoder_losses(self, mined: Mined) -> Losses:
-        return {
-            f"loss_painting_{side}": self.regions
-            * mean_or_zero(weights * self._unconvincing(side, regions.features.detach()))
-            for side, regions, weights in self._weighted(mined)
-        }
-
-    def detector_losses(self, mined: Mined) -> Losses:
+    def detector_losses(self, mined: MinedBatch) -> Losses:
         with self.reusing(mined.maps):
             losses = self.detector.loss(*mined.images)
-        as_target = self._unconvincing("target", mined.source.features)
-        as_source = self._unconvincing("source", mined.target.features)
-        gap = mean_or_zero(as_target) + self.regions * mean_or_zero(
-            self._likeness(mined.target) * as_source
-        )
+        as_target = self._generator_loss("target", mined.source.features)
+        as_source = self._generator_loss("source", mined.target.features)
+        as_source = self._source_likeness(mined.target) * as_source
+        gap = mean_or_zero(as_target) + self.regions * mean_or_zero(as_source)
         return losses | {"loss_alignment": self.weight * gap}
 
-    def _weighted(self, mined: Mined) -> list[tuple[str, Regions, Any]]:
-        return [("source", mined.source, 1), ("target", mined.target, self._likeness(mined.target))]
+    def _weighted(self, mined: MinedBatch) -> list[tuple[str, Regions, Any]]:
+        return [
+            ("source", mined.source, 1),
+            ("target", mined.target, self._source_likeness(mined.target)),
+        ]
 
     @torch.no_grad()
-    def _likeness(self, target: Regions) -> Tensor:
+    def _source_likeness(self, target: Regions) -> Tensor:
         """How much each target region looks like the source's, from 0 to 1."""
         return self.estimator(target.features).float().sigmoid().mean(1)
 
-    def _unconvincing(self, side: str, features: Tensor) -> Tensor:
-        return _error(self.discriminators[side](self.decoders[side](features)), _SURE)
+    def _generator_loss(self, domain: str, features: Tensor) -> Tensor:
+        return _soft_label_loss(self.discriminators[domain](self.decoders[domain](features)), _SURE)
 
     def _mine(self, images: Images, maps: Sequence[Tensor]) -> Regions:
         rois, size = best_rois(self.detector, maps, images.samples, self.proposals), 4 * self.side
@@ -135,10 +137,8 @@ class RegionAlignment(Adapter):
         return Regions(features, torch.cat(patches))
 
     def _from_minus_one_to_one(self, pixels: Tensor) -> Tensor:
-        spread, mean = (
-            getattr(self.data_preprocessor, *each) for each in (("std", 1), ("mean", 0))
-        )
-        return (pixels * spread + mean) / 127.5 - 1
+        std: Tensor | int = getattr(self.data_preprocessor, "std", 1)
+        return (pixels * std).add(getattr(self.data_preprocessor, "mean", 0)) / 127.5 - 1
 
 
 def clusters(centres: np.ndarray, count: int, size: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -147,7 +147,7 @@ def clusters(centres: np.ndarray, count: int, size: int) -> list[tuple[np.ndarra
     if not len(centres):
         return []
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That one is empty.
+        warnings.simplefilter("ignore")  # scipy warns of an empty cluster.
         middles, labels = kmeans2(centres, min(count, len(centres)), minit="points")
     groups = {label: np.flatnonzero(labels == label) for label in np.unique(labels)}
     return [
@@ -156,7 +156,7 @@ def clusters(centres: np.ndarray, count: int, size: int) -> list[tuple[np.ndarra
     ]
 
 
-def _error(logits: Tensor, labels: tuple[float, float]) -> Tensor:
+def _soft_label_loss(logits: Tensor, labels: tuple[float, float]) -> Tensor:
     """Each region's mean cross-entropy against labels drawn from a range."""
     logits = logits.float().flatten(1)
     wanted = torch.empty_like(logits).uniform_(*labels)
@@ -184,3 +184,17 @@ def _estimator(channels: int) -> nn.Module:
         convolution = nn.Conv2d(inputs, outputs, 3, 2, 1, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.LeakyReLU(_SLOPE)]
     return nn.Sequential(*layers[:-2], nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+@LOOPS.register_module()
+class RegionAlignmentLoop(AdaptationLoop):
+    """SCDA's four optimizer steps, which share one forward pass through the detector."""
+
+    def update(self, batches: Iterator[Any]) -> LogVars:
+        model, drawn = self.model, self.draw(batches)
+        return (
+            self.step("discriminators", map(model.discriminator_losses, drawn))
+            | self.step("estimator", map(model.estimator_losses, drawn))
+            | self.step("decoders", map(model.decoder_losses, drawn))
+            | self.step("detector", map(model.detector_losses, drawn))
+        )

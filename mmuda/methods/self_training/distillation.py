@@ -53,13 +53,13 @@ def _rpn_losses(rpn: Any, outputs: Any, targets: Any, truths: Any, metas: Any) -
     anchors = rpn.get_anchors(sizes, metas, device=outputs[0][0].device)
     _, sampled, _, positive, count = rpn.get_targets(*anchors, objects, metas)
     sampled, positive = (torch.cat(each, 1).flatten() > 0 for each in (sampled, positive))
-    (logits, deltas), (taught_logits, taught_deltas) = map(_by_anchor, (outputs, targets))
+    (logits, deltas), (teacher_logits, teacher_deltas) = map(_by_anchor, (outputs, targets))
     objectness = binary_cross_entropy_with_logits(
-        logits[sampled], taught_logits[sampled].sigmoid(), reduction="sum"
+        logits[sampled], teacher_logits[sampled].sigmoid(), reduction="sum"
     )
     return {
         "loss_soft_rpn_cls": objectness / max(count, 1),
-        "loss_soft_rpn_bbox": (deltas - taught_deltas)[positive].abs().sum() / max(count, 1),
+        "loss_soft_rpn_bbox": (deltas - teacher_deltas)[positive].abs().sum() / max(count, 1),
     }
 
 
@@ -80,12 +80,13 @@ def _sample_rois(head: Any, proposals: list[InstanceData], truths: list[Instance
 
 
 def _roi_losses(outputs: dict[str, Tensor], targets: dict[str, Tensor]) -> Losses:
-    beliefs = targets["cls_score"].softmax(1)
-    count, classes = max(len(beliefs), 1), beliefs.shape[1] - 1
-    labels = beliefs.argmax(1)
+    probabilities = targets["cls_score"].softmax(1)
+    count, classes = max(len(probabilities), 1), probabilities.shape[1] - 1
+    labels = probabilities.argmax(1)
     gaps = (outputs["bbox_pred"] - targets["bbox_pred"]).unflatten(1, (-1, 4))[labels < classes]
     own = labels[labels < classes].clamp(max=gaps.shape[1] - 1)  # One box may serve all classes.
     return {
-        "loss_soft_cls": cross_entropy(outputs["cls_score"], beliefs, reduction="sum") / count,
+        "loss_soft_cls": cross_entropy(outputs["cls_score"], probabilities, reduction="sum")
+        / count,
         "loss_soft_bbox": gaps[torch.arange(len(own)), own].abs().sum() / count,
     }

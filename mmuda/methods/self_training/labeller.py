@@ -1,8 +1,8 @@
-"""Train a detector's heads on a frozen backbone's features, first on the source, then on both."""
+"""Train the labeller: a detector's heads on the cached feature maps of a frozen backbone."""
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -10,24 +10,62 @@ import torch
 from mmdet.models import BaseDetector
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_flip
-from mmengine.registry import MODELS
+from mmengine.registry import LOOPS, MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmuda.models.adapter import Adapter, Losses, reusing
+from mmuda.engine.stage.loops import AdaptationLoop, LogVars
+from mmuda.engine.stage.trainer import StageTrainer
+from mmuda.inference.predictor import Predictor
+from mmuda.models.adapter import Adapter, Losses
 from mmuda.models.dinov2 import PATCH
 
-_Example = tuple[Tensor, InstanceData]  # One image's (C, h, w) map, and its boxes.
+_Example = tuple[Tensor, InstanceData]  # One image's (C, h, w) feature map, and its boxes.
+
+
+@LOOPS.register_module()
+class LabellerLoop(AdaptationLoop):
+    """The first `warmup_iters` iterations train on the source alone. The rest are `rounds` rounds
+    on the source and on the target, with pseudo-labels from the heads as the round began."""
+
+    positive_options = ("rounds",)
+
+    def __init__(
+        self,
+        runner: StageTrainer,
+        dataloader: Any,
+        max_iters: int,
+        warmup_iters: int,
+        rounds: int,
+        val_interval: int | None = None,
+    ) -> None:
+        super().__init__(runner, dataloader, max_iters, val_interval)
+        self.warmup_iters = warmup_iters
+        self.round_iters = max(math.ceil((max_iters - warmup_iters) / rounds), 1)
+
+    def update(self, batches: Iterator[Any]) -> LogVars:
+        model, since_warmup = self.model, self.iter - self.warmup_iters
+        if since_warmup >= 0 and since_warmup % self.round_iters == 0:
+            model.renew_teacher()
+        target = map(model.pseudo_labelled, self.target_batches)
+        halves = self.draw(batches), self.draw(batches if since_warmup < 0 else target)
+        return self.step("joint", (model.losses(a + b) for a, b in zip(*halves, strict=True)))
+
+    def prepare(self, source: Any) -> Any:
+        return self.model.labelled(source)
 
 
 @MODELS.register_module()
 class Labeller(Adapter):
-    """The backbone sees each image whole and unchanged, so that it can keep its maps. The maps are
-    then stretched by a factor within `zoom`, cut to `crop` tokens (rows, columns) and, with
-    `flip`, flipped.
+    """The backbone sees each image whole and unchanged, so its feature maps can be cached.
+    Augmentation is applied to those maps instead.
 
-    Once `renew_teacher` has been called, a copy of the heads labels the target at `threshold`.
-    The heads then learn from those maps with a `dropout` share of their channels missing.
+    Args:
+        zoom: The range of factors by which a feature map is resized.
+        crop: The rows and columns of tokens to which it is then cropped.
+        threshold: The score above which the teacher's detections are pseudo-labels. The teacher is
+            a copy of the heads, made by `renew_teacher`.
+        dropout: The share of channels that are dropped from the target's feature maps.
     """
 
     def __init__(
@@ -55,17 +93,14 @@ class Labeller(Adapter):
         return [(tokens, sample.gt_instances) for tokens, sample in self._encode(batch)]
 
     @torch.no_grad()
-    def self_labelled(self, batch: dict[str, Any]) -> list[_Example]:
+    def pseudo_labelled(self, batch: dict[str, Any]) -> list[_Example]:
         examples, teacher = [], self.teacher.eval()
         for tokens, sample in self._encode(batch):
-            with reusing(teacher, teacher.neck([tokens[None]])):
-                found = teacher.predict(None, [sample], rescale=False)[0].pred_instances
-            examples.append(
-                (
-                    nn.functional.dropout2d(tokens[None], self.dropout)[0],
-                    found[found.scores > self.threshold],
-                )
+            [detections] = Predictor(teacher).predict_features(
+                teacher.neck([tokens[None]]), [sample]
             )
+            dropped = nn.functional.dropout2d(tokens[None], self.dropout)[0]
+            examples.append((dropped, detections[detections.scores > self.threshold]))
         return examples
 
     def losses(self, examples: Sequence[_Example]) -> Losses:
@@ -90,10 +125,8 @@ class Labeller(Adapter):
         boxes = truth.bboxes * truth.bboxes.new_tensor([wide / width, tall / height] * 2)
 
         rows, columns = self.crop
-        top, left = (
-            random.randint(0, max(tall - rows, 0)),
-            random.randint(0, max(wide - columns, 0)),
-        )
+        top = random.randint(0, max(tall - rows, 0))
+        left = random.randint(0, max(wide - columns, 0))
         tokens = tokens[:, top : top + rows, left : left + columns]
         shape = (PATCH * tokens.shape[1], PATCH * tokens.shape[2])
         boxes = boxes - PATCH * boxes.new_tensor([left, top] * 2)

@@ -1,83 +1,110 @@
-"""A labeller stage: it trains a detector of its own, and leaves labels instead of weights."""
+"""The kind of stage that trains a labeller, and leaves pseudo-labels for the target."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mmengine.dataset import pseudo_collate
+from mmengine.dataset import BaseDataset
+from torch import nn
 
-from mmuda.engine.flips import flips_horizontally
-from mmuda.engine.hooks.progress import say
-from mmuda.engine.run.data import leaves, read_instead, set_class_count
-from mmuda.engine.stage.data_stage import (
+from mmuda.config import Settings, detection_cap, leaf_datasets, replace_dataset, set_class_count
+from mmuda.config.flips import flips_horizontally
+from mmuda.distributed import say
+from mmuda.engine.stage.kinds import STAGE_KINDS, DataStage
+from mmuda.engine.stage.processing import (
     LOAD,
     PACK,
-    describe_images,
-    order_images,
+    process_images,
     read_whole_images,
+    request_images,
 )
-from mmuda.evaluation.rows import as_rows
+from mmuda.engine.stage.spec import StageSpec
+from mmuda.engine.stage.trainer import StageTrainer
+from mmuda.errors import UserError
 from mmuda.files import checksum
-from mmuda.inference.export import detection_cap, detector_config, detector_sides
+from mmuda.inference.predictor import Predictor, as_rows
+from mmuda.inference.spec import DetectorSpec
 from mmuda.models.dinov2 import dinov2_architecture
 
 LABELS_FOLDER = "labels"
 
 
-def configure_labeller(stage: dict[str, Any], classes: list[str], detector: dict[str, Any]) -> None:
-    """Give the stage's own model the run's classes, as many detections as the exported `detector`
-    gives, and whole images at `labeller.zoom` times its size."""
-    cap, limits = detection_cap(detector["model"]) or 0, stage["model"]["test_cfg"]
-    if cap > limits["rcnn"]["max_per_img"]:
-        limits["rcnn"]["max_per_img"] = cap
-        limits["rpn"].update(nms_pre=3 * cap, max_per_img=3 * cap)
-    stage["adapter"].setdefault("flip", flips_horizontally(stage))
-    model, settings = stage["model"], stage["labeller"]
-    set_class_count(model, len(classes))
-    model["neck"]["in_channels"] = dinov2_architecture(model["backbone"]["size"])["embed_dim"]
+class LabellerStage(DataStage):
+    consumer_key = "model_labels"
 
-    sides = [settings["zoom"] * side for side in detector_sides(detector) or (1333, 800)]
-    longer = min(max(sides), settings["longest_side"])
-    # Attention costs the square of the area, so square images get no more of it than wide ones.
-    resize = dict(type="Resize", scale=(round(longer), round(min(*sides, longer * 2 / 3))))
-    testing = [LOAD, dict(resize, keep_ratio=True), PACK]
-    training = [LOAD, dict(type="LoadAnnotations", with_bbox=True), *testing[1:]]
-    read_whole_images(stage, training, testing)
-    for leaf in leaves(stage.get("val_dataloader")):
-        leaf["pipeline"] = testing
-    stage["test_pipeline"] = testing
-    stage["detector"] = detector_config(stage | {"val_dataloader": None}, detector["class_groups"])
+    def configure(self, config: Settings, detector: DetectorSpec) -> DetectorSpec:
+        """Give the labeller the run's classes, as many detections as the run's `detector` gives,
+        and whole images at `labeller.zoom` times its size."""
+        model, options = config["model"], config["labeller"]
+        cap, limits = detection_cap(detector.model) or 0, model["test_cfg"]
+        if cap > limits["rcnn"]["max_per_img"]:
+            limits["rcnn"]["max_per_img"] = cap
+            limits["rpn"].update(nms_pre=3 * cap, max_per_img=3 * cap)
+        config["adapter"].setdefault("flip", flips_horizontally(config))
+        config["dss"] = None
+        set_class_count(model, len(detector.classes))
+        model["neck"]["in_channels"] = dinov2_architecture(model["backbone"]["size"])["embed_dim"]
+
+        sides = [options["zoom"] * side for side in detector.image_size or (1333, 800)]
+        longer = min(max(sides), options["longest_side"])
+        # Attention costs the square of the area, so square images get no more area than wide ones.
+        scale = (round(longer), round(min(*sides, longer * 2 / 3)))
+        read_whole_images(config, resize := dict(type="Resize", scale=scale, keep_ratio=True))
+        for leaf in leaf_datasets(config.get("val_dataloader")):
+            leaf["pipeline"] = [LOAD, resize, PACK]
+        return replace(detector.with_model(model), pipeline=[LOAD, resize, PACK])
+
+    def connect(
+        self, consumer: Settings, producers: dict[str, Settings], classes: list[str]
+    ) -> None:
+        if not producers:
+            raise UserError(
+                "A stage learns from a labeller, and the run has none. Keep the labeller, or set "
+                "that stage's model_labels=None."
+            )
+        *_, labeller = producers.values()
+        replace_dataset(
+            consumer["target_dataloader"]["dataset"],
+            type="ModelLabelled",
+            data_root=str(Path(labeller["work_dir"], LABELS_FOLDER)),
+            classes=classes,
+            threshold=consumer["model_labels"]["threshold"],
+        )
+        request_images(labeller, "target", consumer)
+
+    def check(self, stage: StageSpec, model: nn.Module, classes: list[str]) -> None:
+        try:
+            super().check(stage, model, classes)
+        except UserError as error:
+            raise UserError(
+                f"The labeller has no weights. {str(error).splitlines()[0]}\n"
+                "To work offline, run `mmuda fetch` on a machine with a network and copy its "
+                f"Hugging Face cache here, or give the file as --cfg-options stages.{stage.name}."
+                "model.backbone.weights=model.safetensors. --method mean-teacher needs no labeller."
+            ) from error
+
+    def run(self, trainer: StageTrainer) -> None:
+        if trainer.stage.reuse_dir:
+            trainer.detector.backbone.shared_cache = trainer.stage.reuse_dir / "maps"
+        trainer.train()
+
+    def write_output(self, trainer: StageTrainer) -> None:
+        label = partial(_pseudo_label, Predictor(trainer.detector))
+        process_images(trainer, "target", trainer.stage.folder / LABELS_FOLDER, label)
+        trainer.reused_seconds = trainer.detector.backbone.reused_seconds
+        done, size = trainer.cfg.images_wanted["target"], len(trainer.streams["target"].dataset)
+        say(f"{trainer.stage.name} pseudo-labelled {done} of {size} target images")
 
 
-def teach(stage: dict[str, Any], labeller: dict[str, Any], classes: list[str]) -> None:
-    """Make `stage` read its target from the labeller's files."""
-    read_instead(
-        stage["target_dataloader"]["dataset"],
-        type="ModelLabelled",
-        data_root=str(Path(labeller["work_dir"], LABELS_FOLDER)),
-        classes=classes,
-        threshold=stage["model_labels"]["threshold"],
-    )
-    order_images(labeller, "target", stage)
+STAGE_KINDS["labeller"] = LabellerStage()
 
 
-def write_labels(runner: Any) -> None:
-    folder = Path(runner.work_dir, LABELS_FOLDER)
-    describe_images(runner, "target", folder, partial(_label, runner.detector))
-    done, size = runner.cfg.images_wanted["target"], len(runner.streams["target"].dataset)
-    say(f"{runner.cfg.stage} labelled {done} of {size} target images")
-
-
-def _label(detector: Any, dataset: Any, index: int) -> dict[str, Any]:
-    [sample] = detector.test_step(pseudo_collate([dataset[index]]))
-    height, width = sample.ori_shape
-    return dict(
-        path=sample.img_path,
-        checksum=checksum(sample.img_path),
-        width=width,
-        height=height,
-        found=[
-            [*(round(x, 2) for x in box), round(score, 4), int(label)]
-            for *box, score, label in as_rows(sample.pred_instances).tolist()
-        ],
-    )
+def _pseudo_label(predictor: Predictor, dataset: BaseDataset, index: int) -> dict[str, Any]:
+    packed = dataset[index]
+    path, (height, width) = packed["data_samples"].img_path, packed["data_samples"].ori_shape
+    rows = [
+        [*(round(x, 2) for x in box), round(score, 4), int(label)]
+        for *box, score, label in as_rows(predictor.predict_image(packed)).tolist()
+    ]
+    return dict(path=path, checksum=checksum(path), width=width, height=height, found=rows)

@@ -1,4 +1,4 @@
-"""Target images with the boxes that a labeller stage found in them."""
+"""Target images with a labeller stage's pseudo-labels, as a data set."""
 
 import json
 from pathlib import Path

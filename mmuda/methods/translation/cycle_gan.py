@@ -1,26 +1,27 @@
 """The losses that train a `Translator`."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from mmengine.dist import all_gather
-from mmengine.registry import MODELS
+from mmengine.registry import LOOPS, MODELS
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss
 
-from mmuda.methods.translation.translator import SIDES, Translator
-from mmuda.models.adapter import Adapter, Losses
+from mmuda.engine.stage.loops import AdaptationLoop, LogVars
+from mmuda.methods.translation.translator import Translator
+from mmuda.models.adapter import DOMAINS, Adapter, Losses
 from mmuda.models.image_networks import padded_to
 
-_OTHER = dict(zip(SIDES, reversed(SIDES), strict=True))
-BySide = dict[str, Tensor]
+_OTHER = dict(zip(DOMAINS, reversed(DOMAINS), strict=True))
+ByDomain = dict[str, Tensor]
 
 
 class Translations(NamedTuple):
-    real: BySide
-    fake: BySide  # Made from the other side's images, to look like this side's.
+    real: ByDomain
+    fake: ByDomain  # Made from the other domain's images, to look like this domain's.
 
 
 @MODELS.register_module()
@@ -43,7 +44,7 @@ class CycleGAN(Adapter):
     ) -> None:
         super().__init__(detector)
         self.crop, self.cycle, self.identity = crop, cycle, identity
-        self.register_buffer("history", torch.zeros(history, len(SIDES), 3, crop, crop))
+        self.register_buffer("history", torch.zeros(history, len(DOMAINS), 3, crop, crop))
         self.register_buffer("remembered", torch.tensor(0))
 
     def optimized_parts(self) -> dict[str, nn.Module]:
@@ -53,48 +54,72 @@ class CycleGAN(Adapter):
 
     def prepare(self, *batches: dict[str, Any]) -> Any:
         crops = (torch.cat([self._crop(image) for image in each["inputs"]]) for each in batches)
-        real = dict(zip(SIDES, crops, strict=True))
-        fake = {side: self.detector.generators[side](real[_OTHER[side]]) for side in SIDES}
+        real = dict(zip(DOMAINS, crops, strict=True))
+        fake = {
+            domain: self.detector.generators[domain](real[_OTHER[domain]]) for domain in DOMAINS
+        }
         return Translations(real, fake)
 
     def generator_losses(self, images: Translations) -> Losses:
         real, fake = images
         into = self.detector.generators
-        terms = {"loss_fooling": [self._error(side, fake[side], 1) for side in SIDES]}
+        terms = {
+            "loss_adversarial": [self._least_squares(domain, fake[domain], 1) for domain in DOMAINS]
+        }
         if self.cycle:
-            errors = (l1_loss(into[side](fake[_OTHER[side]]), real[side]) for side in SIDES)
+            errors = (
+                l1_loss(into[domain](fake[_OTHER[domain]]), real[domain]) for domain in DOMAINS
+            )
             terms["loss_cycle"] = [self.cycle * error for error in errors]
         if self.identity:
-            errors = (l1_loss(into[side](real[side]), real[side]) for side in SIDES)
+            errors = (l1_loss(into[domain](real[domain]), real[domain]) for domain in DOMAINS)
             terms["loss_identity"] = [self.identity * error for error in errors]
         return {name: first + second for name, (first, second) in terms.items()}
 
     def discriminator_losses(self, images: Translations) -> Losses:
         losses = {}
-        for index, side in enumerate(SIDES):
-            fakes = torch.stack([self._or_earlier(fake, index) for fake in images.fake[side]])
-            errors = self._error(side, images.real[side], 1) + self._error(side, fakes.detach(), 0)
-            losses[f"loss_judging_{side}"] = errors / 2
+        for index, domain in enumerate(DOMAINS):
+            fakes = torch.stack([self._or_earlier(fake, index) for fake in images.fake[domain]])
+            errors = self._least_squares(domain, images.real[domain], 1) + self._least_squares(
+                domain, fakes.detach(), 0
+            )
+            losses[f"loss_discriminator_{domain}"] = errors / 2
         return losses
 
     @torch.no_grad()
     def remember(self, batches: Sequence[Translations]) -> None:
         for images in batches if len(self.history) else ():
-            mine = torch.stack([images.fake[side] for side in SIDES], 1).contiguous().nan_to_num()
+            mine = (
+                torch.stack([images.fake[domain] for domain in DOMAINS], 1)
+                .contiguous()
+                .nan_to_num()
+            )
             for fakes in torch.cat(all_gather(mine)):
                 self.history[self.remembered % len(self.history)] = fakes
                 self.remembered += 1
 
-    def _or_earlier(self, fake: Tensor, side: int) -> Tensor:
+    def _or_earlier(self, fake: Tensor, domain: int) -> Tensor:
         known = min(int(self.remembered), len(self.history))
         earlier = known and random.random() < 0.5
-        return self.history[random.randrange(known), side] if earlier else fake
+        return self.history[random.randrange(known), domain] if earlier else fake
 
-    def _error(self, side: str, images: Tensor, wanted: float) -> Tensor:
-        return (self.detector.discriminators[side](images).float() - wanted).square().mean()
+    def _least_squares(self, domain: str, images: Tensor, wanted: float) -> Tensor:
+        return (self.detector.discriminators[domain](images).float() - wanted).square().mean()
 
     def _crop(self, image: Tensor) -> Tensor:
         pixels = padded_to(self.detector.scaled(image), self.crop, self.crop)
         top, left = (random.randint(0, side - self.crop) for side in pixels.shape[2:])
         pixels = pixels[..., top : top + self.crop, left : left + self.crop]
         return pixels.flip(3) if random.random() < 0.5 else pixels
+
+
+@LOOPS.register_module()
+class CycleGANLoop(AdaptationLoop):
+    """Train the generators, and then the discriminators."""
+
+    def update(self, batches: Iterator[Any]) -> LogVars:
+        model, drawn = self.model, self.draw(batches)
+        log_vars = self.step("generators", map(model.generator_losses, drawn))
+        log_vars |= self.step("discriminators", map(model.discriminator_losses, drawn))
+        model.remember(drawn)
+        return log_vars

@@ -1,4 +1,4 @@
-"""The copies that a translation stage wrote."""
+"""The translated images that a translation stage wrote, as a data set."""
 
 import json
 from pathlib import Path

@@ -7,9 +7,9 @@ from mmengine.model import BaseModel
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
-from mmuda.models.image_networks import ResidualBlock, init_gently, normed, padded_to
+from mmuda.models.adapter import DOMAINS
+from mmuda.models.image_networks import ResidualBlock, init_gan_weights, normed, padded_to
 
-SIDES = ("source", "target")
 _SMALLEST = 32  # Pixels that the discriminator needs.
 
 
@@ -29,8 +29,8 @@ class Generator(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         fine = self.first(pixels)
-        made = self.middle(fine)[..., : pixels.shape[2], : pixels.shape[3]]
-        return self.last(made + fine if self.skip else made).float().tanh()
+        generated = self.middle(fine)[..., : pixels.shape[2], : pixels.shape[3]]
+        return self.last(generated + fine if self.skip else generated).float().tanh()
 
 
 def _patch_discriminator(width: int) -> nn.Module:
@@ -47,10 +47,10 @@ def _patch_discriminator(width: int) -> nn.Module:
 
 @MODELS.register_module()
 class Translator(BaseModel):
-    """`generators[side]` makes images look like that side, and `discriminators[side]` judges them.
+    """`generators[domain]` translates images into that domain, against `discriminators[domain]`.
 
-    With `skip`, a generator's first map also reaches its last layer, so that a small one keeps the
-    detail. Images are shrunk to `longest_side` first.
+    With `skip`, a generator's first feature map also reaches its last layer, so that a small one
+    keeps the detail. Images are shrunk to `longest_side` first.
     """
 
     def __init__(
@@ -62,11 +62,11 @@ class Translator(BaseModel):
     ) -> None:
         super().__init__()
         self.longest_side = longest_side
-        self.generators = nn.ModuleDict({s: Generator(width, blocks, skip) for s in SIDES})
-        self.discriminators = nn.ModuleDict({s: _patch_discriminator(width) for s in SIDES})
+        self.generators = nn.ModuleDict({s: Generator(width, blocks, skip) for s in DOMAINS})
+        self.discriminators = nn.ModuleDict({s: _patch_discriminator(width) for s in DOMAINS})
 
     def init_weights(self) -> None:
-        init_gently(self)
+        init_gan_weights(self)
 
     def scaled(self, image: Tensor) -> Tensor:
         """From a pipeline's (3, H, W), from 0 to 255, to a batch of one."""
@@ -78,9 +78,10 @@ class Translator(BaseModel):
         return nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
 
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "target") -> Any:
-        """One image as the side `mode` would show it, from 0 to 255, and its score as such."""
+        """One image translated into the domain `mode`, from 0 to 255, and its discriminator's
+        score."""
         pixels = self.scaled(inputs)
-        made = self.generators[mode](padded_to(pixels, _SMALLEST, _SMALLEST))
-        score = self.discriminators[mode](made).float().mean().item()
-        made = made[0, :, : pixels.shape[2], : pixels.shape[3]]
-        return ((made + 1) * 127.5).round().byte(), score
+        generated = self.generators[mode](padded_to(pixels, _SMALLEST, _SMALLEST))
+        score = self.discriminators[mode](generated).float().mean().item()
+        generated = generated[0, :, : pixels.shape[2], : pixels.shape[3]]
+        return ((generated + 1) * 127.5).round().byte(), score

@@ -1,5 +1,7 @@
-"""Wasserstein alignment, Phase 2."""
+"""Phase 2 (Algorithm 1): align RoI features through gradient reversal, with frozen backbones."""
 
+from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -7,34 +9,38 @@ from mmdet.models import BaseDetector, RPNHead
 from mmdet.registry import MODELS as MMDET_MODELS
 from mmdet.structures.bbox import bbox2roi
 from mmengine.config import ConfigDict
-from mmengine.registry import MODELS
+from mmengine.registry import LOOPS, MODELS
 from torch import Tensor, nn
 
+from mmuda.config import Settings
+from mmuda.engine.stage.loops import AdaptationLoop, LogVars
 from mmuda.errors import UserError
-from mmuda.methods.wasserstein.global_alignment import Features
-from mmuda.models.adapter import DomainBatch, Images, Losses, TwoBackboneAdapter
+from mmuda.methods.wasserstein.base import Features, WassersteinAdapter
+from mmuda.models.adapter import DomainBatch, Images
 from mmuda.models.fast.roi_extractor import GatherRoIExtractor
 from mmuda.models.gradient_reversal import GradientReversal
 from mmuda.models.means import mean_or_zero
 
 
-def has_plain_rpn(model: dict[str, Any]) -> bool:
-    """Whether `LocalAlignment` can adapt the detector of this config. It can't adapt one-stage
-    detectors, nor the proposals of Cascade RPN, Guided Anchoring or Sparse R-CNN."""
-    head = model.get("rpn_head")
-    kind = head and MMDET_MODELS.get(head["type"])
-    return isinstance(kind, type) and issubclass(kind, RPNHead)
+@LOOPS.register_module()
+class LocalAlignmentLoop(AdaptationLoop):
+    def update(self, batches: Iterator[DomainBatch]) -> LogVars:
+        """Move the critic and the RPN against each other, then keep the heads detecting."""
+        features = [self.model.features(batch) for batch in self.draw(batches)]
+        critic_losses = starmap(self.model.critic_loss, features)  # Equations 6 and 7
+        detection_losses = (self.model.detection_loss(source) for source, _ in features)
+        return self.step("alignment", critic_losses) | self.step("detection", detection_losses)
 
 
 @MODELS.register_module()
-class LocalAlignment(TwoBackboneAdapter):
+class LocalAlignment(WassersteinAdapter):
     """Aligns the two domains' best `proposals` per image in the RPN that they share.
 
-    The critic's RoI maps are pooled from the RPN's hidden layer. Pooled from the frozen backbones,
-    they would give the loss no weight to reach.
+    The critic's RoI features are pooled from the RPN's hidden layer. If they were pooled from the
+    frozen backbones, the loss would reach no trainable weight.
     """
 
-    def __init__(self, detector: BaseDetector, critic: dict[str, Any], proposals: int = 32) -> None:
+    def __init__(self, detector: BaseDetector, critic: Settings, proposals: int = 32) -> None:
         super().__init__(detector, trained=["rpn_head", "roi_head"])
         rpn = getattr(detector, "rpn_head", None)
         if not isinstance(rpn, RPNHead) or not hasattr(detector, "roi_head"):
@@ -47,6 +53,12 @@ class LocalAlignment(TwoBackboneAdapter):
         self.extractor = GatherRoIExtractor.like(detector.roi_head, rpn.feat_channels)
         self.proposal_cfg = ConfigDict(detector.test_cfg.rpn, max_per_img=proposals)
 
+    @classmethod
+    def missing_part(cls, model: Settings) -> str | None:
+        """One-stage detectors lack it, and so do Cascade RPN, Guided Anchoring and Sparse R-CNN."""
+        kind = (head := model.get("rpn_head")) and MMDET_MODELS.get(head["type"])
+        return None if isinstance(kind, type) and issubclass(kind, RPNHead) else "plain RPN"
+
     def optimized_parts(self) -> dict[str, nn.Module]:
         rpn, roi_head = self.detector.rpn_head, self.detector.roi_head
         return {
@@ -56,38 +68,26 @@ class LocalAlignment(TwoBackboneAdapter):
 
     @torch.no_grad()
     def features(self, batch: DomainBatch) -> tuple[Features, Features]:
-        return (
-            self._features(self.source_backbone, batch.source),
-            self._features(self.detector.backbone, batch.target),
-        )
+        source = self._features(self.source_backbone, batch.source)
+        return source, self._features(self.detector.backbone, batch.target)
 
-    def critic_loss(self, source: Features, target: Features) -> Losses:
-        """Descending it widens the critic's estimate and, reversed, narrows it in the RPN."""
-        distance = self._score(source) - self._score(target)
-        return {"loss_critic": -distance, "distance": distance.detach()}
-
-    def detection_loss(self, images: Images, features: Features) -> Losses:
-        with self.reusing(features.maps):
-            return self.detector.loss(images.pixels, images.samples)
+    def detection_loss(self, source: Features) -> Any:
+        with self.reusing(source.maps):
+            return self.detector.loss(None, source.samples)
 
     def _features(self, backbone: nn.Module, images: Images) -> Features:
         maps = backbone(images.pixels)
-        return Features(
-            self.detector.neck(maps) if self.detector.with_neck else maps, images.samples
-        )
+        maps = self.detector.neck(maps) if self.detector.with_neck else maps
+        return Features(maps, images.samples)
 
-    def _score(self, features: Features) -> Tensor:
+    def mean_score(self, features: Features) -> Tensor:
+        """Its gradient reaches the critic as it is, and the RPN reversed."""
         rpn = self.detector.rpn_head
         hidden = [rpn.rpn_conv(level).relu() for level in features.maps]
         with torch.no_grad():
-            proposals = rpn.predict_by_feat(
-                [rpn.rpn_cls(level) for level in hidden],
-                [rpn.rpn_reg(level) for level in hidden],
-                batch_img_metas=[sample.metainfo for sample in features.samples],
-                cfg=self.proposal_cfg,
-            )
+            outputs = [[layer(level) for level in hidden] for layer in (rpn.rpn_cls, rpn.rpn_reg)]
+            metas = [sample.metainfo for sample in features.samples]
+            proposals = rpn.predict_by_feat(*outputs, batch_img_metas=metas, cfg=self.proposal_cfg)
         rois = bbox2roi([image.bboxes for image in proposals])
-        scores = self.critic(
-            self.reversal(self.extractor(hidden[: self.extractor.num_inputs], rois))
-        )
-        return mean_or_zero(scores)
+        roi_features = self.extractor(hidden[: self.extractor.num_inputs], rois)
+        return mean_or_zero(self.critic(self.reversal(roi_features)))

@@ -27,8 +27,8 @@ class FoldedNorm:
         # Folding costs passes over the weight, and saves passes over the output. A hook on the
         # convolution, such as a tap, wants the convolution's own output.
         outputs = input.numel() / input.shape[1] / self.conv.stride[0] ** 2 * len(weight)
-        pays = self.fixed is not None or outputs > weight.numel()
-        self.folded = pays and not (self.norm.training or self.conv._forward_hooks)
+        worthwhile = self.fixed is not None or outputs > weight.numel()
+        self.folded = worthwhile and not (self.norm.training or self.conv._forward_hooks)
         if self.folded and self.fixed is None:
             weight, bias = self._fold(weight, bias)
         elif self.folded and self.fixed is not None:

@@ -1,3 +1,5 @@
+"""A linear layer that runs in oneDNN."""
+
 from typing import Any
 
 import torch

@@ -1,3 +1,5 @@
+"""RoIAlign on all levels of a feature pyramid at once."""
+
 from collections.abc import Sequence
 
 from mmdet.models import SingleRoIExtractor
@@ -33,5 +35,5 @@ class GatherRoIExtractor(SingleRoIExtractor):
             sampling_ratio=layer.sampling_ratio,
             aligned=layer.aligned,
         )
-        # Under autocast the next layer would halve it anyway, but only after a head has copied it.
+        # Under autocast the next layer would cast it anyway. Casting here saves a float32 copy.
         return pooled.to(feats[0].dtype)

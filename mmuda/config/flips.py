@@ -6,7 +6,7 @@ flip only if it does.
 
 from collections.abc import Collection
 
-from mmuda.config.files import Settings, short_type, walk
+from mmuda.config.tree import Settings, short_type, walk
 
 
 def flip_directions(cfg: Settings) -> list[str]:

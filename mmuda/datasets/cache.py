@@ -13,10 +13,10 @@ _read: ContextVar[dict[Any, Any] | None] = ContextVar("read", default=None)
 
 
 @contextmanager
-def remembering_data() -> Iterator[None]:
+def caching_datasets() -> Iterator[None]:
     """Within this block, or a function that it decorates, files are taken not to change.
 
-    Outside it nothing is kept, so nothing can go stale. What is remembered must not be modified.
+    Outside it nothing is kept, so nothing can go stale. What is cached_in_run must not be modified.
     """
     known = _read.get()
     token = _read.set({} if known is None else known)
@@ -26,7 +26,7 @@ def remembering_data() -> Iterator[None]:
         _read.reset(token)
 
 
-def remembered[**Options, Result](
+def cached_in_run[**Options, Result](
     read: Callable[Concatenate[Path, Options], Result],
 ) -> Callable[Concatenate[Path, Options], Result]:
     @wraps(read)

@@ -23,7 +23,7 @@ _PRIOR_OBJECTS = 2  # Added to both sides of a ratio, to steady a class with few
 _FLOOD = 10  # Times the objects that the source or the unadapted detector would suggest.
 
 
-class Rating(NamedTuple):
+class GuardScore(NamedTuple):
     value: float  # 0 for the unadapted detector.
     margin: float  # Two standard errors of `value`, over the images.
     collapse: str | None
@@ -37,12 +37,12 @@ class _Repeatability(NamedTuple):
     detections: int  # In the first view.
 
 
-def rate(
+def guard_score(
     adapted: Detections, unadapted: Detections, classes: Sequence[str], source_density: float
-) -> Rating:
+) -> GuardScore:
     """For each class, log(ratio of repeatable objects) + log(share of old objects still detected).
 
-    The rating is 100 times the mean over the classes. `source_density` is the source's objects per
+    The score is 100 times the mean over the classes. `source_density` is the source's objects per
     image.
     """
     value, weights, influence = 0.0, 0.0, torch.zeros(len(adapted), dtype=torch.float64)
@@ -69,7 +69,7 @@ def rate(
     collapse = _collapse(
         new_total, old_total, kept_total, known_total, lost_class, source_density * len(adapted)
     )
-    return Rating(round(scale * value, 2), round(2 * scale * error, 2), collapse)
+    return GuardScore(round(scale * value, 2), round(2 * scale * error, 2), collapse)
 
 
 def _collapse(
