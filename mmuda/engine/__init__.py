@@ -3,5 +3,6 @@
 # The one import that points up the layers: configs name the methods' parts, but not their modules.
 import mmuda.methods
 from mmuda.datasets import benchmarks
+from mmuda.engine.hooks import training
 from mmuda.engine.run.runner import StagedRunner
 from mmuda.engine.stage.loops import AdaptationLoop
