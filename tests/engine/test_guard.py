@@ -7,6 +7,7 @@ from helpers import ROOT, changed, summary, weights
 
 from mmuda.apis import evaluate
 from mmuda.engine.guard import hook as guard
+from mmuda.engine.guard.score import GuardScore, guard_score
 
 CLASSES = ["car", "tree"]
 GUARD_CASE = ROOT.parent / "shared/faults/guard_case.json"
@@ -38,49 +39,51 @@ def rescored(images, change):
     return [[[[*row[:4], change(row[4]), row[5]] for row in v] for v in views] for views in images]
 
 
-def rated(now, before=None):
-    return rate(now, before or detections(), CLASSES, source_density=10)
+def scored(now, before=None):
+    return guard_score(now, before or detections(), CLASSES, source_density=10)
 
 
-def test_the_rating_equals_its_formula():
+def test_the_score_equals_its_formula():
     # In each class, 80 of the 100 objects remain, which counts in both terms.
-    assert rated(detections(objects=8)).value == pytest.approx(200 * math.log(82 / 102), abs=0.01)
-    assert rated(detections(objects=12)).value == pytest.approx(100 * math.log(122 / 102), abs=0.01)
+    assert scored(detections(objects=8)).value == pytest.approx(200 * math.log(82 / 102), abs=0.01)
+    assert scored(detections(objects=12)).value == pytest.approx(
+        100 * math.log(122 / 102), abs=0.01
+    )
 
 
-def test_any_detector_rates_zero_against_itself():
+def test_any_detector_scores_zero_against_itself():
     for same in (detections(objects=0), random_detections(random.Random(0), 0.7)):
-        assert rated(same, same) == (0, 0, None)
+        assert scored(same, same) == (0, 0, None)
 
 
-def test_boxes_that_another_view_does_not_repeat_rate_below_the_unadapted_detector():
-    rating = rated(detections(lambda _: 0.9, shift=6))
-    assert rating.value + rating.margin < 0
+def test_boxes_that_another_view_does_not_repeat_score_below_the_unadapted_detector():
+    score = scored(detections(lambda _: 0.9, shift=6))
+    assert score.value + score.margin < 0
 
 
 INCREASING = [lambda s: s**4, lambda s: s**0.2, lambda s: 0.9 + s / 10, lambda s: math.tanh(3 * s)]
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_rating_ignores_how_either_detector_is_calibrated(seed):
+def test_the_score_ignores_how_either_detector_is_calibrated(seed):
     rng = random.Random(seed)
     adapted, unadapted = random_detections(rng, 0.9), random_detections(rng, 0.7)
-    rating = rated(adapted, unadapted)
-    assert rating.value > 0
+    score = scored(adapted, unadapted)
+    assert score.value > 0
     for change in INCREASING:
-        assert rated(rescored(adapted, change), unadapted) == rating
-        assert rated(adapted, rescored(unadapted, change)) == rating
+        assert scored(rescored(adapted, change), unadapted) == score
+        assert scored(adapted, rescored(unadapted, change)) == score
 
 
 @pytest.mark.skipif(not GUARD_CASE.exists(), reason="needs ../shared/faults/guard_case.json")
 def test_a_good_adaptation_to_licence_plates_is_preferred_under_any_calibration():
     case = json.loads(GUARD_CASE.read_text())
     adapted, unadapted = case["adapted"], case["unadapted"]
-    rating = rate(adapted, unadapted, ["plate"], 1)
-    assert rating.value > rating.margin and rating.collapse is None
+    score = guard_score(adapted, unadapted, ["plate"], 1)
+    assert score.value > score.margin and score.collapse is None
     for change in INCREASING:
-        assert rate(rescored(adapted, change), unadapted, ["plate"], 1) == rating
-        assert rate(adapted, rescored(unadapted, change), ["plate"], 1) == rating
+        assert guard_score(rescored(adapted, change), unadapted, ["plate"], 1) == score
+        assert guard_score(adapted, rescored(unadapted, change), ["plate"], 1) == score
 
 
 @pytest.mark.parametrize(
@@ -93,7 +96,7 @@ def test_a_good_adaptation_to_licence_plates_is_preferred_under_any_calibration(
     ids=["blind", "one class", "flood"],
 )
 def test_a_collapse_is_named(now, cause):
-    assert cause in rated(now).collapse
+    assert cause in scored(now).collapse
 
 
 @pytest.fixture
@@ -129,18 +132,18 @@ def test_a_collapsing_stage_is_stopped_and_the_next_starts_afresh(guarded, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("ratings", "stage", "checkpoint"),
+    ("scores", "stage", "checkpoint"),
     [([20, 18, 7, 8], "global_align", "best.pth"), ([-6, -9, -5, -7], "source", "final.pth")],
 )
-def test_the_export_is_the_best_rated_checkpoint_or_the_unadapted_one(
-    guarded, scenes, tmp_path, monkeypatch, capsys, ratings, stage, checkpoint
+def test_the_export_is_the_best_scoring_checkpoint_or_the_unadapted_one(
+    guarded, scenes, tmp_path, monkeypatch, capsys, scores, stage, checkpoint
 ):
-    values = iter(ratings)
-    monkeypatch.setattr(guard, "rate", lambda *_: Rating(next(values), 4, None))
+    values = iter(scores)
+    monkeypatch.setattr(guard, "guard_score", lambda *_: GuardScore(next(values), 4, None))
     result = guarded()
     assert (result["selected"], result["guard"]["iter"]) == (stage, 0 if stage == "source" else 20)
     assert not changed(weights(tmp_path / stage / checkpoint), weights(tmp_path / "detector.pth"))
     assert changed(weights(tmp_path / "global_align/final.pth"), weights(tmp_path / "detector.pth"))
-    scored = evaluate(tmp_path, scenes.val)["ap50"]
-    assert result["guard"]["target_ap50"] == pytest.approx(scored)
+    ap50 = evaluate(tmp_path, scenes.val)["ap50"]
+    assert result["guard"]["target_ap50"] == pytest.approx(ap50)
     assert result["guard"]["reason"] in capsys.readouterr().out

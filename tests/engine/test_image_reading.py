@@ -22,6 +22,7 @@ from mmuda.datasets.discovery.labelled import read_everything
 from mmuda.datasets.images.headers import read_header
 from mmuda.datasets.loading import LoadPixels
 from mmuda.datasets.pixels import read_pixels
+from mmuda.engine.run.training import train_stage
 from mmuda.report.page import data_url
 
 STOCK_PYTHON = os.environ.get("MMUDA_STOCK_PYTHON")
@@ -222,9 +223,9 @@ def test_a_run_outlives_images_that_are_deleted(
 
     def delete_and_run(*args, **options):
         (frames / "0002.png").unlink()
-        return run_stage(*args, **options)
+        return train_stage(*args, **options)
 
-    monkeypatch.setattr("mmuda.engine.run.runner.run_stage", delete_and_run)
+    monkeypatch.setattr("mmuda.engine.run.reuse.train_stage", delete_and_run)
     quick_adapt(tmp_path / "run", labels, frames, **SHORT)
     printed = capsys.readouterr()
     assert f"skipped {frames}/0002.png: missing" in printed.err

@@ -103,7 +103,9 @@ def test_a_run_resumes_on_a_target_that_has_changed(scenes, tmp_path, monkeypatc
     options["stages.self_training.optim_wrapper.joint.like_source"] = 0.0
     options["model.backbone.norm_eval"] = True
     config = every_stage_config(tmp_path / "c.py", scenes, options=options)
-    stopping_at(monkeypatch, lambda runner: runner.cfg.stage == "self_training" and not runner.iter)
+    stopping_at(
+        monkeypatch, lambda runner: runner.stage.name == "self_training" and not runner.iter
+    )
     with pytest.raises(Stopped):
         train(config, work_dir=run)
 

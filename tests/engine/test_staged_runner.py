@@ -6,14 +6,15 @@ from helpers import ROOT, changed, short_config, summary, weights
 from mmengine.config import Config
 
 from mmuda.apis import train
-from mmuda.autoconfig.schedule import scale_schedules
+from mmuda.autoconfig.schedule import length_factors, scale_schedules
 from mmuda.choices import METHODS
 from mmuda.config import plain, read_config, write_config
+from mmuda.engine.run.stage_configs import stage_config, stage_entries
 from mmuda.engine.stage.trainer import StageTrainer
 from mmuda.errors import UserError
 
 
-def test_a_cut_and_moved_run_continues_in_its_stage(trained, tmp_path):
+def test_an_interrupted_and_moved_run_continues_in_its_stage(trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "moved")
     shutil.rmtree(run / "local_align")
     for name in (
@@ -84,7 +85,7 @@ def test_amp_and_lr_scaling_reach_every_stage(scenes, tmp_path, monkeypatch):
         before = [each.param_groups[0]["lr"] for each in wrappers]
         scale_lr(runner, wrapper, settings)
         pairs = zip(wrappers, before, strict=True)
-        seen[runner.cfg.stage] = {(w.cast_dtype, w.param_groups[0]["lr"] / lr) for w, lr in pairs}
+        seen[runner.stage.name] = {(w.cast_dtype, w.param_groups[0]["lr"] / lr) for w, lr in pairs}
 
     monkeypatch.setattr(StageTrainer, "scale_lr", record)
     config = short_config(tmp_path / "c.py", scenes)
@@ -105,7 +106,7 @@ def test_adaptation_inherits_neither_the_schedule_nor_the_custom_hooks(scenes, t
     extra = "custom_hooks = [dict(type='CheckInvalidLossHook')]"
     cfg = read_config(short_config(tmp_path / "c.py", scenes, extra))
     del cfg["stages"]["global_align"]["custom_hooks"]
-    source, phase_1, _ = stage_configs(cfg)
+    source, phase_1, _ = (stage_config(cfg, *stage) for stage in stage_entries(cfg).items())
     assert {"custom_hooks", "param_scheduler"} <= source.keys() - phase_1.keys()
     assert phase_1["optim_wrapper"].keys() == {"critic", "backbone"}
 
@@ -142,7 +143,7 @@ def test_adapting_a_runs_source_checkpoint_equals_the_whole_run(quick_adapt, tmp
 )
 def test_default_lengths_follow_the_data_within_bounds(sources, targets, lengths):
     cfg = read_config("mmuda::wasserstein/wasserstein_faster-rcnn_r18_800i_folders.py")
-    scale_schedules(cfg, *stretches(cfg, sources, targets))
+    scale_schedules(cfg, *length_factors(cfg, sources, targets))
     stages = (cfg, cfg["stages"]["global_align"])
     assert tuple(stage["train_cfg"]["max_iters"] for stage in stages) == lengths
 

@@ -14,7 +14,7 @@ from mmengine.registry import MODELS
 from mmuda.apis import evaluate, export, predict
 from mmuda.config import plain, walk
 
-# A Python with compiled mmcv and no mmuda; docs/architecture.md says how to make one.
+# A Python with compiled mmcv and no mmuda; `make stock` builds one.
 STOCK_PYTHON = os.environ.get("MMUDA_STOCK_PYTHON")
 
 

@@ -76,7 +76,7 @@ def test_a_head_reaches_the_layers_below_its_tap_reversed(
         torch.testing.assert_close(gradient, expected, atol=1e-4 * expected.abs().max(), rtol=1e-3)
 
 
-def test_da_fasters_losses_at_known_verdicts(detector, raw_batches):
+def test_da_fasters_losses_at_known_outputs(detector, raw_batches):
     model = MODELS.build(adapter_of("da-faster"), default_args=dict(detector=detector))
     batch = model.prepare(*raw_batches)
     before = gradients(model, batch, "loss_consistency")

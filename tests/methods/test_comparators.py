@@ -15,6 +15,7 @@ from mmuda import apis
 from mmuda.apis.demo import DETECTOR
 from mmuda.choices import METHODS
 from mmuda.config import read_config
+from mmuda.engine.run.stage_configs import stage_config
 from mmuda.methods.adversarial.adapter import JointAdversarial
 from mmuda.methods.scda import region_alignment
 from mmuda.methods.scda.region_alignment import clusters
@@ -25,8 +26,7 @@ DETECTION = ("loss_rpn_cls", "loss_rpn_bbox", "loss_cls", "loss_bbox")
 
 def model_of(method, name="joint", **changes):
     cfg = read_config(DETECTOR) | read_config(METHODS[method])
-    [stage] = (each for each in stage_configs(cfg) if each["stage"] == name)
-    stage = ConfigDict(stage)
+    stage = ConfigDict(stage_config(cfg, name, cfg["stages"][name]))
     stage.model.roi_head.bbox_head.num_classes = 2
     stage.model.backbone.zero_init_residual = False
     detector = MODELS.build(dict(stage.model, **changes))
@@ -60,7 +60,7 @@ def entropy(chance):
     return -chance * math.log(chance) - (1 - chance) * math.log(1 - chance)
 
 
-def test_htcns_losses_at_known_verdicts_and_where_their_gradients_go(raw_batches):
+def test_htcns_losses_at_known_outputs_and_where_their_gradients_go(raw_batches):
     model = model_of("htcn")
     batch = model.prepare(*raw_batches)
     losses = model.losses(batch)
@@ -107,7 +107,8 @@ def test_htcn_fuses_each_roi_with_its_own_images_context(raw_batches):
     detector, head, images = model.detector, model.heads["instance"], model.prepare(*raw_batches)[0]
     rois = best_rois(detector, detector.extract_feat(images.pixels), images.samples, 3)
     first, second = (
-        model.own_state()[f"own_heads.instance.fusion.{n}"] for n in ("first", "second")
+        model.state_without_detector()[f"own_heads.instance.fusion.{n}"]
+        for n in ("first", "second")
     )
     context = detector.context.vectors()[[0, 0, 0, 1, 1, 1]]
     assert context.shape == (6, 384) and 0 <= first.min() < first.max() < 1
@@ -139,8 +140,8 @@ def test_divmatch_sums_four_detection_losses_and_five_cross_entropies(raw_batche
 
 def test_progressive_weights_each_images_detection_loss_and_keeps_its_head(raw_batches):
     earlier, model = model_of("progressive"), model_of("progressive", "onward")
-    model.take_over(earlier.own_state())
-    torch.testing.assert_close(model.own_state(), earlier.own_state())
+    model.start_from(earlier.state_without_detector())
+    torch.testing.assert_close(model.state_without_detector(), earlier.state_without_detector())
 
     model.detector.backbone.eval()  # So that an image's features are its own.
     batch = model.prepare(*raw_batches)
@@ -174,7 +175,7 @@ def test_scdas_gradients_reach_each_steps_own_weights(raw_batches):
     assert {p for p in aligned if p.startswith(("detector", "estimator"))} == UP_TO_ROI_VECTORS
 
 
-def test_scdas_losses_at_known_verdicts(raw_batches, monkeypatch):
+def test_scdas_losses_at_known_outputs(raw_batches, monkeypatch):
     monkeypatch.setattr(region_alignment, "_REAL", (0.9, 0.9))
     monkeypatch.setattr(region_alignment, "_FAKE", (0.15, 0.15))
     model = model_of("scda", "regions")
@@ -188,11 +189,11 @@ def test_scdas_losses_at_known_verdicts(raw_batches, monkeypatch):
         return -label * math.log(chance) - (1 - label) * math.log(1 - chance)
 
     expected = dict(
-        loss_judging_source=4 * (error(0.6, 0.9) + error(0.6, 0.15)),
-        loss_judging_target=4 * (error(0.3, 0.9) + 0.25 * error(0.3, 0.15)),
+        loss_discriminator_source=4 * (error(0.6, 0.9) + error(0.6, 0.15)),
+        loss_discriminator_target=4 * (error(0.3, 0.9) + 0.25 * error(0.3, 0.15)),
         loss_estimator=error(0.25, 0.9) + error(0.25, 0.15),
-        loss_painting_source=4 * error(0.6, 1),
-        loss_painting_target=4 * 0.25 * error(0.3, 1),
+        loss_decoder_source=4 * error(0.6, 1),
+        loss_decoder_target=4 * 0.25 * error(0.3, 1),
         loss_alignment=0.1 * (error(0.3, 1) + 4 * 0.25 * error(0.6, 1)),
     )
     steps = ("discriminator", "estimator", "decoder", "detector")

@@ -5,27 +5,31 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from helpers import SMALL_LABELLER, changed, summary, weights
+from huggingface_hub import hf_hub_download
 from mmengine.structures import InstanceData
 from PIL import Image
 
+from mmuda.engine.stage import processing
 from mmuda.errors import UserError
 from mmuda.methods.self_training import labeller_stage
+from mmuda.methods.self_training.augmentation import StrongAugmentation
 from mmuda.methods.self_training.distillation import distillation_losses
 from mmuda.methods.self_training.labeller import Labeller
 from mmuda.methods.self_training.pseudo_labels import ModelLabelled
-from mmuda.methods.self_training.student import SelfTraining
+from mmuda.methods.self_training.student import SelfTraining, _merge_boxes
 from mmuda.models.dinov2 import DINOv2
 
 
-def test_a_strong_view_changes_colours_and_moves_nothing():
+def test_strong_augmentation_changes_colours_and_moves_nothing():
     image = torch.zeros(3, 40, 60, dtype=torch.uint8)
     image[:, 10:20, 30:50] = torch.tensor([250, 160, 90])[:, None, None]
     views = []
     for seed in range(20):
         np.random.seed(seed)
-        views.append(StrongView()(image))
+        views.append(StrongAugmentation()(image))
         light = views[-1].float().mean(0)
         rows, columns = (light > (light.max() + light.min()) / 2).nonzero().float().T
         assert (rows.mean(), columns.mean()) == (14.5, 39.5)
@@ -35,14 +39,14 @@ def test_a_strong_view_changes_colours_and_moves_nothing():
 
 def test_masking_hides_its_share_in_blocks():
     np.random.seed(0)
-    hidden = StrongView(masked=0.3, block=4)(torch.full((3, 200, 200), 128.0))[0] == 0
+    hidden = StrongAugmentation(masked=0.3, block=4)(torch.full((3, 200, 200), 128.0))[0] == 0
     assert hidden.float().mean() == pytest.approx(0.3, abs=0.03)
     assert torch.equal(hidden[::4, ::4], hidden[3::4, 3::4])
 
 
 def student(detector, **options):
     model = SelfTraining(detector, source_view={}, target_view=dict(masked=1.0), **options)
-    model.use_average(deepcopy(detector))
+    model.use_ema(deepcopy(detector))
     return model
 
 
@@ -57,9 +61,9 @@ def test_the_student_gets_what_the_teacher_finds_in_the_weak_view(detector, raw_
     weak = detector.data_preprocessor(deepcopy(target))
     expected = detector.eval().predict(*weak.values(), rescale=False)[0].pred_instances
     threshold = expected.scores[5:7].mean().item()
-    lesson = student(detector, threshold=threshold).prepare(source, target)
-    torch.testing.assert_close(lesson.samples[2].gt_instances.bboxes, expected.bboxes[:6])
-    assert lesson.pixels[2].std((1, 2)).max() < 1e-5 < lesson.pixels[0].std((1, 2)).min()
+    batch = student(detector, threshold=threshold).prepare(source, target)
+    torch.testing.assert_close(batch.samples[2].gt_instances.bboxes, expected.bboxes[:6])
+    assert batch.pixels[2].std((1, 2)).max() < 1e-5 < batch.pixels[0].std((1, 2)).min()
 
 
 def test_a_calibrated_threshold_keeps_the_same_boxes_on_any_scale_of_scores(detector, raw_batches):
@@ -75,8 +79,8 @@ def test_a_calibrated_threshold_keeps_the_same_boxes_on_any_scale_of_scores(dete
 
         model.teacher.predict = rescaled
         model.calibrate(iter([deepcopy(raw_batches[0])]))
-        lesson = model.prepare(deepcopy(raw_batches[1]), unlabelled(deepcopy(raw_batches[0])))
-        return torch.cat([sample.gt_instances.bboxes for sample in lesson.samples[2:]])
+        batch = model.prepare(deepcopy(raw_batches[1]), unlabelled(deepcopy(raw_batches[0])))
+        return torch.cat([sample.gt_instances.bboxes for sample in batch.samples[2:]])
 
     objects = sum(len(sample.gt_instances) for sample in raw_batches[0]["data_samples"])
     assert len(pseudo_labels(1)) == objects
@@ -86,7 +90,7 @@ def test_a_calibrated_threshold_keeps_the_same_boxes_on_any_scale_of_scores(dete
 def test_a_teachers_box_is_added_only_where_the_labeller_has_none():
     given = InstanceData(bboxes=torch.tensor([[0.0, 0, 10, 10]]), labels=torch.tensor([0]))
     boxes = torch.tensor([[1.0, 0, 10, 10], [20, 20, 30, 30], [5, 5, 5, 9]])
-    joined = _joined(given, InstanceData(bboxes=boxes, labels=torch.tensor([1, 1, 1])))
+    joined = _merge_boxes(given, InstanceData(bboxes=boxes, labels=torch.tensor([1, 1, 1])))
     assert joined.bboxes.tolist() == [[0, 0, 10, 10], [20, 20, 30, 30]]
 
 
@@ -149,7 +153,7 @@ def test_the_labellers_augmentation_keeps_boxes_on_their_tokens(detector):
     assert checked > 20
 
 
-def test_kept_maps_equal_fresh_ones_and_stay_within_their_room():
+def test_cached_feature_maps_equal_fresh_ones_and_stay_within_the_limit():
     images = torch.randn(4, 1, 3, 28, 42)
     backbone = DINOv2((16, 1, 2), cache_bytes=2 * 16 * 6 * 4)
     for image in (*images, *images):
@@ -158,15 +162,18 @@ def test_kept_maps_equal_fresh_ones_and_stay_within_their_room():
 
 
 def test_metas_weights_give_the_features_of_timms_own_conversion():
-    import timm
-
-    ours, pixels = DINOv2("small"), torch.randn(1, 3, 56, 84)
-    try:
-        ours.init_weights()
-        name = "vit_small_patch14_dinov2.lvd142m"
-        reference = timm.create_model(name, pretrained=True, dynamic_img_size=True)
-    except Exception as error:
+    ours, pixels, name = (
+        DINOv2("small"),
+        torch.randn(1, 3, 56, 84),
+        "vit_small_patch14_dinov2.lvd142m",
+    )
+    try:  # Only the downloads may skip the test. Weights that load wrongly must fail it.
+        for repository in ("facebook/dinov2-small", f"timm/{name}"):
+            hf_hub_download(repository, "model.safetensors")
+    except OSError as error:
         pytest.skip(f"needs Hugging Face: {error}")
+    ours.init_weights()
+    reference = timm.create_model(name, pretrained=True, dynamic_img_size=True)
     [expected] = reference.forward_intermediates(pixels, 1, norm=True, intermediates_only=True)
     torch.testing.assert_close(ours(pixels)[0], expected, atol=1e-4, rtol=1e-4)
 
@@ -175,7 +182,7 @@ def test_auto_labels_only_what_the_student_draws_and_resumes_labelling(
     quick_adapt, scenes, tmp_path, monkeypatch
 ):
     options = SMALL_LABELLER | {"stages.self_training.train_cfg.max_iters": 5}
-    label, labelled = labeller_stage._label, []
+    label, labelled = labeller_stage._pseudo_label, []
 
     def failing_once(detector, dataset, index):
         labelled.append(index)
@@ -183,8 +190,8 @@ def test_auto_labels_only_what_the_student_draws_and_resumes_labelling(
             raise KeyboardInterrupt
         return label(detector, dataset, index)
 
-    monkeypatch.setattr(labeller_stage, "_label", failing_once)
-    monkeypatch.setattr(data_stage, "_IMAGES_PER_FILE", 4)
+    monkeypatch.setattr(labeller_stage, "_pseudo_label", failing_once)
+    monkeypatch.setattr(processing, "_IMAGES_PER_FILE", 4)
     with pytest.raises(KeyboardInterrupt):
         quick_adapt(tmp_path, method="auto", iters=3, cfg_options=options)
     quick_adapt(tmp_path, method="auto", iters=3, cfg_options=options, resume=True)

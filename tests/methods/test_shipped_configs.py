@@ -10,6 +10,9 @@ from mmuda.apis import train
 from mmuda.checkpoint import init_weights, read_checkpoint
 from mmuda.config import read_config, write_config
 from mmuda.engine.run.data import open_run_data
+from mmuda.engine.run.image_reading import detector_of_run
+from mmuda.engine.run.plan import plan_stages
+from mmuda.engine.run.preflight import build_parts
 from mmuda.errors import UserError
 
 CONFIGS = ROOT / "configs"
@@ -22,9 +25,10 @@ def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks
     class_map = open_run_data(cfg)
     classes = class_map.names
     assert len(classes) == (8 if "foggy" in path.stem else 1)
-    for stage in chained_stages(cfg | {"work_dir": "run"}, class_map):
+    cfg["work_dir"] = "run"
+    for stage in plan_stages(cfg, detector_of_run(cfg, class_map)):
         with torch.device("meta"):  # At full size, but with no memory to fill.
-            check_stage(stage, classes, first=False)
+            build_parts(stage)
     assert f"({path.name})" in (path.parent / "README.md").read_text()
 
 

@@ -48,27 +48,29 @@ def test_the_losses_at_known_networks(known):
     losses = known.generator_losses(images) | known.discriminator_losses(images)
     assert {name: value.item() for name, value in losses.items()} == pytest.approx(
         dict(
-            loss_fooling=(-0.2 - 1) ** 2 + (0.4 - 1) ** 2,
+            loss_adversarial=(-0.2 - 1) ** 2 + (0.4 - 1) ** 2,
             loss_cycle=10 * (abs(-0.05 + 0.4) + abs(0.6 - 0.6)),
             loss_identity=5 * (0.2 + 0.3),
-            loss_judging_source=((-0.3 - 1) ** 2 + 0.4**2) / 2,
-            loss_judging_target=((1.2 - 1) ** 2 + 0.2**2) / 2,
+            loss_discriminator_source=((-0.3 - 1) ** 2 + 0.4**2) / 2,
+            loss_discriminator_target=((1.2 - 1) ** 2 + 0.2**2) / 2,
         ),
         rel=1e-5,
     )
 
 
-def test_half_of_the_judged_fakes_are_among_the_latest(known):
+def test_half_of_the_discriminators_fakes_are_among_the_latest(known):
     for level in (-0.3, 0.2, 0.7):  # The first is forgotten.
         known.remember([known.prepare(flat(level), flat(0.5))])
     images = known.prepare(flat(-0.3), flat(0.5))
-    seen = [known.discriminator_losses(images)["loss_judging_target"].item() for _ in range(400)]
+    seen = [
+        known.discriminator_losses(images)["loss_discriminator_target"].item() for _ in range(400)
+    ]
     values, counts = np.unique(np.round(seen, 3), return_counts=True)
     assert values.tolist() == [0, 0.5, 2]  # (2 * (level + 0.3)) ** 2 / 2
     assert (counts / 400).tolist() == pytest.approx([0.5, 0.25, 0.25], abs=0.12)
 
 
-def test_judging_trains_no_generator_and_the_full_size_is_cyclegans():
+def test_the_discriminator_loss_trains_no_generator_and_the_full_size_is_cyclegans():
     model = CycleGAN(Translator(4, 1), crop=32)
     sum(model.discriminator_losses(model.prepare(flat(0.1), flat(0.2))).values()).backward()
     assert all(w.grad is None for w in model.detector.generators.parameters())

@@ -27,7 +27,7 @@ class WatchStateHook(Hook):
         self.start = deepcopy(runner.model.state_dict())
 
     def after_train(self, runner):
-        self.changes[runner.cfg.stage] = changed(self.start, runner.model.state_dict())
+        self.changes[runner.stage.name] = changed(self.start, runner.model.state_dict())
 
 
 def test_each_phase_changes_only_its_own_weights_and_no_bn_statistics(scenes, tmp_path):
@@ -46,7 +46,7 @@ def test_each_phase_changes_only_its_own_weights_and_no_bn_statistics(scenes, tm
         assert not [key for key in moved if "running_" in key or "num_batches" in key]
 
 
-def test_stages_hand_on_both_backbones(trained):
+def test_stages_pass_on_both_backbones(trained):
     source, phase_1, phase_2 = (
         trained / stage / "final.pth" for stage in ("source", "global_align", "local_align")
     )
@@ -79,8 +79,11 @@ def test_phase_1_steps_move_the_estimate_in_opposite_directions(detector, raw_ba
     model = GlobalAlignment(detector, dict(type="PatchCritic"), taps=[8, 32])
     batch = model.eval().prepare(*raw_batches)
 
+    def critic_loss():
+        return model.critic_loss(model.source_features(batch), model.target_features(batch))
+
     def distance():
-        return model.critic_loss(*model.features(batch))["distance"].item()
+        return critic_loss()["distance"].item()
 
     def descend(part, losses):
         model.zero_grad()
@@ -88,7 +91,7 @@ def test_phase_1_steps_move_the_estimate_in_opposite_directions(detector, raw_ba
         torch.optim.SGD(model.optimized_parts()[part].parameters(), 1e-3).step()
 
     start = distance()
-    descend("critic", model.critic_loss(*model.features(batch)))
+    descend("critic", critic_loss())
     widened = distance()
     descend("backbone", model.alignment_loss(model.target_features(batch)))
     assert start < widened > distance()
@@ -137,7 +140,7 @@ def test_phase_2_detection_loss_is_mmdets_through_the_source_backbone(detector, 
     detector.backbone.conv1.weight.data.zero_()
     batch = model.prepare(*raw_batches)
     torch.manual_seed(1)
-    ours = model.detection_loss(batch.source, model.features(batch)[0])
+    ours = model.detection_loss(model.features(batch)[0])
     torch.manual_seed(1)
     torch.testing.assert_close(ours, reference.loss(*batch.source))
 

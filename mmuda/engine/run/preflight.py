@@ -22,7 +22,7 @@ def check_stages(stages: Sequence[StageSpec], classes: list[str]) -> None:
     first = next(stage for stage in stages if stage.kind.trains_detector)
     for stage in stages:
         try:
-            model = _build_parts(stage)
+            model = build_parts(stage)
         except (KeyError, TypeError, ValueError, AssertionError) as error:
             raise UserError(f"The config of the stage '{stage.name}' is wrong: {error}") from error
         if stage.config.get("dss") is not None:  # Converting again only lists the layers.
@@ -36,7 +36,7 @@ def check_stages(stages: Sequence[StageSpec], classes: list[str]) -> None:
             stage.kind.check(stage, model, classes)
 
 
-def _build_parts(stage: StageSpec) -> nn.Module:
+def build_parts(stage: StageSpec) -> nn.Module:
     config, model = plain(stage.config), build_model(stage.config)
     build_optimizers(model, config["optim_wrapper"])
     for hook in config.get("custom_hooks") or ():
