@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from composing import boxes_on_blank, composed
-from helpers import ROOT, config_with_attributes, summary
+from helpers import ROOT, summary
 from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import DetDataSample
 from mmengine.config import ConfigDict
@@ -15,6 +15,7 @@ from torchvision.ops import box_iou
 from mmuda.apis import adapt, evaluate
 from mmuda.config import read_config, walk, write_config
 from mmuda.errors import UserError
+from mmuda.inference.spec import DetectorSpec
 
 FASTER = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 RETINANET = "mmdet::retinanet/retinanet_r18_fpn_1x_coco.py"
@@ -133,7 +134,6 @@ def test_what_is_no_box_detector_is_refused(scenes, detector, message):
 
 
 def test_ssd_predicts(scenes):
-    let_ssd_predict()
     cfg = composed(
         scenes.source, detector="mmdet::ssd/ssdlite_mobilenetv2-scratch_8xb24-600e_coco.py"
     )
@@ -144,7 +144,8 @@ def test_ssd_predicts(scenes):
 
 
 def test_an_export_trains_anew_from_a_pretrained_backbone(scenes, tmp_path):
-    write_config(tmp_path / "detector.py", detector_config(TINY, [("a", ["a"])]))
+    exported = DetectorSpec.from_config(TINY | dict(class_groups=[("a", ["a"])]))
+    write_config(tmp_path / "detector.py", exported.to_config())
     cfg = composed(
         scenes.source, detector=tmp_path / "detector.py", cfg_options=dict(image_size=512)
     )
@@ -152,23 +153,18 @@ def test_an_export_trains_anew_from_a_pretrained_backbone(scenes, tmp_path):
     assert cfg["train_pipeline"] == TINY["train_pipeline"]
 
 
-@pytest.mark.parametrize(
-    "detector", ["yolox/yolox_nano_8xb8-300e_coco.py", "retinanet/retinanet_r18_fpn_1x_coco.py"]
-)
-def test_a_one_stage_config_adapts_and_exports(scenes, tmp_path, detector):
-    options = {"image_size": 128, "model.backbone.init_cfg": None, "train_dataloader.batch_size": 2}
-    if "retinanet" in detector:
-        options["model.bbox_head.stacked_convs"] = 1
+def test_a_one_stage_config_with_mosaics_adapts_and_exports(scenes, tmp_path):
+    options = {"image_size": 128, "train_dataloader.batch_size": 2}
     adapt(
         scenes.source,
         scenes.target,
         tmp_path,
         method="wasserstein",
-        detector=f"mmdet::{detector}",
+        detector="mmdet::yolox/yolox_nano_8xb8-300e_coco.py",
         select="last",
         iters=2,
         cfg_options=options,
     )
     assert [stage["name"] for stage in summary(tmp_path)["stages"]] == ["source", "global_align"]
-    assert config_with_attributes(tmp_path / "detector.py").model.bbox_head.num_classes == 2
+    assert read_config(tmp_path / "detector.py")["model"]["bbox_head"]["num_classes"] == 2
     assert list(evaluate(tmp_path, scenes.val)["per_class"]) == ["car", "tree"]

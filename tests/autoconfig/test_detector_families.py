@@ -19,6 +19,8 @@ from mmuda.checkpoint import init_weights
 from mmuda.config import read_config
 from mmuda.engine.guard.views import detect_in_views, guard_views
 from mmuda.errors import UserError
+from mmuda.inference.predictor import Predictor
+from mmuda.inference.spec import DetectorSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.meshgrid")  # mmdet's call, raised in torch
 # Each needs an op or a bridge of its own.
@@ -82,7 +84,7 @@ def test_tood_uses_its_own_assigner_though_the_run_has_no_epochs(scenes):
 def test_an_export_of_pvt_names_no_checkpoint_to_download():
     cfg = read_config(f"mmdet::{first_config('pvt')}.py")
     assert "https://" in str(cfg["model"])
-    assert "https://" not in str(detector_config(cfg, [("car", ["car"])])["model"])
+    assert "https://" not in str(DetectorSpec.from_config(cfg).to_config()["model"])
 
 
 @pytest.mark.parametrize(
@@ -104,9 +106,8 @@ def test_the_guard_gets_centernets_boxes_in_the_padded_image():
     image, rows = torch.rand(3, 64, 64) * 255, []
     for border in [(0, 64, 0, 64), (8, 56, 12, 52)]:
         sample = DetDataSample(metainfo=dict(img_shape=(64, 64), border=border))
-        with torch.no_grad():
-            packed = dict(inputs=image, data_samples=sample)
-            rows.append(detect_in_views(detector, packed, guard_views(flip=True)))
+        packed = dict(inputs=image, data_samples=sample)
+        rows.append(detect_in_views(Predictor(detector), packed, guard_views(flip=True)))
     assert rows[0][0] and rows[0] == rows[1]
 
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from mmuda.autoconfig.mirror_classes import find_mirror_classes
 from mmuda.config.flips import flip_directions, remove_flips
 from mmuda.datasets.mmdet_datasets import LabelledImages
-from mmuda.engine.guard.views import guard_views
+from mmuda.engine.guard import views
 from mmuda.methods.self_training import labeller
 
 SHAPES = {
@@ -81,10 +81,10 @@ def test_training_the_labeller_and_the_guard_flip_only_if_that_keeps_the_labels(
         monkeypatch.setattr(owner, name, lambda *args: flipping.add(owner) or flip(*args))
 
     watch(labeller, "bbox_flip")
-    watch(guard_views, "bbox_flip")
+    watch(views, "bbox_flip")
     monkeypatch.setattr("mmcv.imflip", lambda image, **_: flipping.add("pipeline") or image)
     source, options = draw_shapes(tmp_path / "shapes", names), {"guard.images": 2, **SMALL_LABELLER}
     quick_adapt(
         tmp_path / "run", source, method="auto", iters=2, select="guard", cfg_options=options
     )
-    assert flipping == (set() if "left" in names else {labeller, guard_views, "pipeline"})
+    assert flipping == (set() if "left" in names else {labeller, views, "pipeline"})

@@ -5,27 +5,35 @@ import torch
 from helpers import changed, config_with_attributes, edited_copy, weights
 from mmengine.registry import MODELS
 
+from benchmarks.small_detectors import shallow_resnets, small_config
 from mmuda.apis import evaluate, train
-from mmuda.config import read_config, walk, without_pretrained, write_config
+from mmuda.config import read_config, set_class_count, walk, write_config
 from mmuda.errors import UserError
 
-RETINANET = "retinanet/retinanet_r18_fpn_1x_coco.py"
+RETINANET = "retinanet/retinanet_r18_fpn_1x_coco"
 WASSERSTEIN = "mmuda::_base_/methods/wasserstein.py"
 DETECTORS = [
-    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
-    "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py",
+    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco",
+    "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco",
     RETINANET,
-    "fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py",
-    "rtmdet/rtmdet_tiny_8xb32-300e_coco.py",
-    "yolox/yolox_nano_8xb8-300e_coco.py",
-    "detr/detr_r18_8xb2-500e_coco.py",
+    "fcos/fcos_r50-caffe_fpn_gn-head_1x_coco",
+    "rtmdet/rtmdet_tiny_8xb32-300e_coco",
+    "yolox/yolox_nano_8xb8-300e_coco",
+    "detr/detr_r18_8xb2-500e_coco",
 ]
 
 
+@pytest.fixture(autouse=True)
+def _shallow_resnets():
+    with shallow_resnets():
+        yield
+
+
 def stock_config(path, scenes, base, method="", val=None):
-    """Shrunk to two iterations on the scenes."""
-    path.write_text(f"_base_ = {['mmdet::' + base, *filter(None, [method])]}\n")
+    """A narrow version of the detector, which trains for two iterations on the scenes."""
+    path.write_text(f"_base_ = {[f'mmdet::{base}.py', *filter(None, [method])]}\n")
     cfg = read_config(path)
+    cfg["model"] = small_config(base)["model"]
     for loader, labels in (("train_dataloader", scenes.val), ("val_dataloader", val or scenes.val)):
         cfg[loader].update(batch_size=2, num_workers=0, persistent_workers=False)
         next(node for node in walk(cfg[loader]) if "ann_file" in node).update(
@@ -40,10 +48,9 @@ def stock_config(path, scenes, base, method="", val=None):
     pipelines = [cfg[key] for key in cfg if key not in ("model", "stages")]
     for node in walk(pipelines):
         node.update({key: value for key, value in small.items() if key in node})
-    small = dict(num_classes=2, num=16, max_per_img=16, fc_out_channels=32, num_layers=1)
     for node in walk(cfg["model"]):
-        node.update({key: value for key, value in small.items() if key in node})
-    without_pretrained(cfg["model"])
+        node.update({key: 1 for key in ("num_layers", "stacked_convs") if key in node})
+    set_class_count(cfg["model"], 2)
     cfg["val_evaluator"]["ann_file"] = str(val or scenes.val)
     cfg["train_cfg"]["max_epochs"] = 1
     cfg["target_dataset"] = dict(data_root=str(scenes.target))
@@ -57,7 +64,7 @@ def test_dss_and_phase_1_train_and_export(scenes, tmp_path, base):
     options = {
         "dss.mode": "normalize",
         "stages.local_align": None,
-        "stages.global_align.train_cfg": dict(max_iters=3, warmup_iters=0),
+        "stages.global_align.train_cfg": dict(max_iters=3, warmup_iters=0, critic_steps=1),
     }
     stages = train(config, work_dir=run, amp=True, cfg_options=options)["stages"]
     assert [stage["iters"] for stage in stages] == [2, 3]

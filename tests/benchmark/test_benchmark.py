@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from statistics import mean, stdev
+from types import SimpleNamespace
 
 import pytest
 from helpers import SMALL_LABELLER, changed, edited_copy, summary, weights
@@ -13,46 +14,59 @@ from mmuda.benchmark.suite import read_suite
 from mmuda.cli import main
 from mmuda.config import write_config
 from mmuda.datasets.pixels import read_picture
+from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.hooks.resume_points import ResumePointHook
-from mmuda.engine.run import runner as staged_runner
+from mmuda.engine.run import reuse
 from mmuda.errors import UserError
 from mmuda.models.dinov2 import DINOv2
 
+SMALL_BATCH = {"train_dataloader.batch_size": 2}
 
-def suite_of(path, scenes, **settings):
-    pair = dict(source=scenes.source, target=scenes.target, val=scenes.val, oracle=scenes.val)
+
+def suite_of(path, data, **settings):
+    pair = dict(source=data.source, target=data.target, val=data.val, oracle=data.val)
     pair = {key: str(value) for key, value in pair.items()}
     pairs = {name: pair | own for name, own in settings.pop("pairs", {"fog": {}}).items()}
-    defaults = dict(detector=DETECTOR, iters=4, seeds=[0], methods=[], pairs=pairs)
-    write_config(path, defaults | dict(cfg_options={"guard.images": 2}) | settings)
+    defaults = dict(detector=DETECTOR, iters=2, seeds=[0], methods=[], pairs=pairs)
+    write_config(path, defaults | dict(cfg_options=SMALL_BATCH) | settings)
     return path
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Very few scenes, since each job reads, scores and draws all of them."""
+    root = tmp_path_factory.mktemp("few")
+    write_scenes(root / "foggy", 2, foggy=True, seed=[1]).unlink()
+    return SimpleNamespace(
+        source=write_scenes(root / "clear", 4, foggy=False, seed=[0]),
+        target=root / "foggy",
+        val=write_scenes(root / "val", 3, foggy=False, seed=[0]),
+    )
 
 
 @pytest.fixture
 def stages_run(monkeypatch, jobs_in_this_process):
     """Lists each stage that did run, with its iterations."""
-    ran, run_stage = [], staged_runner.run_stage
+    ran, train_stage = [], reuse.train_stage
 
-    def record(stage, **options):
-        ran.append((stage["stage"], stage["train_cfg"]["max_iters"]))
-        return run_stage(stage, **options)
+    def record(stage, *args):
+        ran.append((stage.name, stage.config.train_cfg.max_iters))
+        return train_stage(stage, *args)
 
-    monkeypatch.setattr(staged_runner, "run_stage", record)
+    monkeypatch.setattr(reuse, "train_stage", record)
     return ran
 
 
 def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
-    quick_adapt, scenes, tmp_path, stages_run
+    quick_adapt, data, tmp_path, stages_run
 ):
-    val = edited_copy(scenes.val, tmp_path / "v.json", lambda coco: coco["annotations"].pop())
+    val = edited_copy(data.val, tmp_path / "v.json", lambda coco: coco["annotations"].pop())
     pairs = dict(fog={}, other=dict(val=str(val), seeds=[0]))
     methods = dict(bdc=dict(audit_guard=True))
-    suite = suite_of(
-        tmp_path / "s.py", scenes, iters=50, seeds=[0, 1], pairs=pairs, methods=methods
-    )
+    suite = suite_of(tmp_path / "s.py", data, iters=20, seeds=[0, 1], pairs=pairs, methods=methods)
     out = tmp_path / "out"
     results = apis.benchmark(suite, out, methods=["source", "bdc"], seeds=[0])
-    assert stages_run == [("source", 50), ("source", 0), ("joint", 30), ("joint", 30)]
+    assert stages_run == [("source", 20), ("source", 0), ("joint", 12), ("joint", 12)]
     assert {job["method"] for job in results["not_run"]} == {
         "source",
         "strong-source",
@@ -60,7 +74,15 @@ def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
         "oracle",
     }
 
-    alone = quick_adapt(tmp_path / "alone", method="bdc", iters=50, val=val)
+    alone = quick_adapt(
+        tmp_path / "alone",
+        data.source,
+        data.target,
+        method="bdc",
+        iters=20,
+        val=val,
+        cfg_options=SMALL_BATCH,
+    )
     assert not changed(
         *(weights(run / "detector.pth") for run in (tmp_path / "alone", out / "other/bdc/seed0"))
     )
@@ -73,7 +95,7 @@ def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
 
     stages_run.clear()
     results = apis.benchmark(suite, out, methods=["source"])
-    assert stages_run == [("source", 50)]
+    assert stages_run == [("source", 20)]
     scores = [summary(out / f"fog/source/seed{n}")["stages"][0]["target_ap50"] for n in (0, 1)]
     assert (
         f"| `source` | **{mean(scores):.1f} ± {stdev(scores):.1f}**, guard "
@@ -83,16 +105,16 @@ def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
     assert json.loads((out / "results.json").read_text()) == results
     assert read_picture(out / "results.png").width > 500
 
-    suite_of(suite, scenes, iters=51, pairs=pairs)
+    suite_of(suite, data, iters=21, pairs=pairs)
     with pytest.raises(UserError, match="other settings"):
         apis.benchmark(suite, out, methods=["source"])
 
 
-def test_a_source_is_reused_until_labels_or_pixels_change(scenes, tmp_path, stages_run):
-    shutil.copytree(scenes.source.with_suffix(""), tmp_path / "data")
-    labels = shutil.copy(scenes.source, tmp_path / "data.json")
+def test_a_source_is_reused_until_labels_or_pixels_change(data, tmp_path, stages_run):
+    shutil.copytree(data.source.with_suffix(""), tmp_path / "data")
+    labels = shutil.copy(data.source, tmp_path / "data.json")
     pairs = {name: dict(source=str(labels)) for name in "abcde"}
-    suite = suite_of(tmp_path / "s.py", scenes, pairs=pairs)
+    suite = suite_of(tmp_path / "s.py", data, pairs=pairs)
     coco = json.loads(labels.read_text())
     coco["annotations"][0]["bbox"][0] += 1
     image, other = sorted((tmp_path / "data").iterdir())[:2]
@@ -106,33 +128,35 @@ def test_a_source_is_reused_until_labels_or_pixels_change(scenes, tmp_path, stag
         change()
         stages_run.clear()
         apis.benchmark(suite, tmp_path / "out", methods=["source"], pairs=[name])
-        assert stages_run == [("source", 4)] * trains
+        assert stages_run == [("source", 2)] * trains
 
 
-def test_a_job_cut_in_its_source_stage_takes_the_finished_one_of_another(
-    scenes, tmp_path, stages_run, monkeypatch
+def test_a_job_interrupted_in_its_source_stage_takes_the_finished_one_of_another(
+    data, tmp_path, stages_run, monkeypatch
 ):
-    val = edited_copy(scenes.val, tmp_path / "v.json", lambda coco: coco["annotations"].pop())
-    suite = suite_of(tmp_path / "s.py", scenes, pairs=dict(a={}, b=dict(val=str(val))))
-    with monkeypatch.context() as cutting, pytest.raises(KeyboardInterrupt):
-        cutting.setattr(
+    val = edited_copy(data.val, tmp_path / "v.json", lambda coco: coco["annotations"].pop())
+    suite = suite_of(tmp_path / "s.py", data, pairs=dict(a={}, b=dict(val=str(val))))
+    with monkeypatch.context() as interrupting, pytest.raises(KeyboardInterrupt):
+        interrupting.setattr(
             ResumePointHook, "before_train_iter", lambda hook, *_, **__: hook.stop_soon(15, None)
         )
         apis.benchmark(suite, tmp_path, methods=["source"], pairs=["b"])
     apis.benchmark(suite, tmp_path, methods=["source"])
-    assert [iters for _, iters in stages_run] == [4, 4, 0]
+    assert [iters for _, iters in stages_run] == [2, 2, 0]
     assert not changed(*(weights(tmp_path / pair / "source/seed0/detector.pth") for pair in "ab"))
 
 
-def test_a_labeller_and_its_maps_are_shared_and_their_time_counts(
-    scenes, tmp_path, stages_run, monkeypatch
+def test_a_labeller_and_its_feature_maps_are_shared_and_their_time_counts(
+    data, tmp_path, stages_run, monkeypatch
 ):
     passes, encode = [], DINOv2._encode
     monkeypatch.setattr(DINOv2, "_encode", lambda *args: passes.append(1) or encode(*args))
     rounds = dict(config="auto", cfg_options={"stages.labeller.train_cfg.rounds": 1})
     student = dict(config="auto", cfg_options={"stages.self_training.adapter.recolour": 0})
     methods = dict(auto={}, student=student, rounds=rounds)
-    suite = suite_of(tmp_path / "s.py", scenes, methods=methods, cfg_options=SMALL_LABELLER)
+    suite = suite_of(
+        tmp_path / "s.py", data, methods=methods, cfg_options=SMALL_BATCH | SMALL_LABELLER
+    )
     apis.benchmark(suite, tmp_path / "out", methods=["auto"])
     first = len(passes)
     stages_run.clear()
@@ -144,7 +168,7 @@ def test_a_labeller_and_its_maps_are_shared_and_their_time_counts(
 def test_a_watching_guard_stops_nothing_and_says_what_it_would_export(
     trained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("mmuda.engine.guard.hook.rate", lambda *_: (-50, 4, "it collapsed"))
+    monkeypatch.setattr("mmuda.engine.guard.hook.guard_score", lambda *_: (-50, 4, "it collapsed"))
     options = {
         "weights": str(trained / "source/final.pth"),
         "select": "watch",
@@ -159,24 +183,22 @@ def test_a_watching_guard_stops_nothing_and_says_what_it_would_export(
     assert result["guard_advice"]["target_ap50"] == source["target_ap50"] != aligned["target_ap50"]
 
 
-def test_the_command_goes_past_a_failed_job_and_the_oracle_has_both_domains(
-    scenes, tmp_path, capsys
-):
+def test_the_command_goes_past_a_failed_job_and_the_oracle_has_both_domains(data, tmp_path, capsys):
     (broken := tmp_path / "broken.py").write_text(
         "_base_ = 'mmuda::_base_/methods/bdc.py'\nstages = dict(joint=dict(adapter=dict(colour=1)))"
     )
-    suite = suite_of(tmp_path / "s.py", scenes, methods=dict(mine=str(broken)))
+    suite = suite_of(tmp_path / "s.py", data, methods=dict(mine=str(broken)))
     out = tmp_path / "my out"
     assert main(["benchmark", str(suite), "--out", str(out), "--methods", "mine", "oracle"]) == 1
     [row] = (line for line in capsys.readouterr().out.splitlines() if "**Failed" in line)
     assert "`mine` on fog, seed 0: The config of the stage 'joint' is wrong" in row
     log = (out / "fog/oracle/seed0.log").read_text()
-    assert "source: 60 images" in log and "source: 11 images" in log
+    assert "source: 4 images" in log and "source: 3 images" in log
     assert "StrongViewHook" in (out / "fog/oracle/seed0/config.py").read_text()
 
 
-def test_a_job_on_two_ranks_shares_its_source_too(scenes, tmp_path):
-    suite = suite_of(tmp_path / "s.py", scenes, methods=["bdc"], gpus_per_job=2)
+def test_a_job_on_two_ranks_shares_its_source_too(data, tmp_path):
+    suite = suite_of(tmp_path / "s.py", data, methods=["bdc"], gpus_per_job=2)
     results = apis.benchmark(suite, tmp_path, methods=["source", "bdc"], jobs=1)
     assert not results["failed"], results["failed"]
     assert "source: reusing" in (tmp_path / "fog/bdc/seed0.log").read_text()
@@ -209,9 +231,9 @@ def test_jobs_get_their_own_gpus(monkeypatch):
         (dict(pairs=dict(fog=dict(val=None))), "needs `source`, `target` and `val`"),
     ],
 )
-def test_a_wrong_suite_is_refused_before_any_job(scenes, tmp_path, settings, message):
+def test_a_wrong_suite_is_refused_before_any_job(data, tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
-        apis.benchmark(suite_of(tmp_path / "s.py", scenes, **settings), tmp_path / "out")
+        apis.benchmark(suite_of(tmp_path / "s.py", data, **settings), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

@@ -13,10 +13,10 @@ from mmengine.logging import HistoryBuffer
 from mmengine.registry import MODELS
 
 from mmuda.apis import train
-from mmuda.checkpoint import files as checkpoints
-from mmuda.checkpoint import init_weights, read_checkpoint
+from mmuda.checkpoint import init_weights, loaders, read_checkpoint
 from mmuda.errors import UserError
 from mmuda.models import convert_to_dss
+from mmuda.models.dinov2 import DINOv2
 
 
 def tiny_detector(checkpoint=None):
@@ -127,14 +127,14 @@ def test_every_checkpoint_of_a_run_passes_a_bare_safe_load(trained):
 
 def test_the_hub_models_that_mmuda_names_are_downloaded_at_pinned_revisions(monkeypatch):
     asked = {}
-    monkeypatch.setattr(checkpoints, "_load_file", lambda _: {})
+    monkeypatch.setattr(loaders, "_load_file", lambda _: {})
     monkeypatch.setattr(
-        checkpoints, "hf_hub_download", lambda model, _, revision: asked.update({model: revision})
+        loaders, "hf_hub_download", lambda model, _, revision: asked.update({model: revision})
     )
     texts = "".join(path.read_text() for path in ROOT.glob("configs/**/*.py"))
     names = {
         *re.findall(r"hf://[\w./-]+", texts),
-        *map(default_weights, ("small", "base", "large")),
+        *map(DINOv2.pretrained_weights, ("small", "base", "large")),
     }
     for name in (*names, "hf://someone/model@v2/weights.pth"):
         read_checkpoint(name)

@@ -16,6 +16,7 @@ from mmuda.config import plain, read_config, write_config
 from mmuda.config.files import PrintedConfig
 from mmuda.config.untrusted import parse_literals
 from mmuda.errors import UserError
+from mmuda.inference.spec import DetectorSpec
 
 EDITS = {
     "dotted type": lambda model: model["backbone"].update(type="bystander.Net"),
@@ -29,7 +30,8 @@ EDITS = {
 
 @pytest.fixture
 def described():
-    return detector_config(read_config(DETECTOR), [("car", ["car"]), ("tree", ["tree"])])
+    groups = [("car", ["car"]), ("tree", ["tree"])]
+    return DetectorSpec.from_config(read_config(DETECTOR) | dict(class_groups=groups)).to_config()
 
 
 @pytest.fixture(autouse=True)
@@ -65,9 +67,7 @@ def test_only_the_detector_is_taken_from_a_stored_config(described, scenes, tmp_
     described["model"]["backbone"]["type"] = "mmdet.models.backbones.ResNet"
     described["test_dataloader"]["dataset"]["type"] = "bystander.Data"
     export(checkpoint(tmp_path / "a.pth", detector=described), tmp_path / "out")
-    exported = read_config(tmp_path / "out/detector.py")
-    assert exported.keys() - clean.keys() == {"test_pipeline", "visualizer", "default_hooks"}
-    assert {key: exported[key] for key in clean} == clean
+    assert read_config(tmp_path / "out/detector.py") == clean
 
     write_config(tmp_path / "flat.py", clean)
     text = "import bystander\ny = __import__('bystander')\n" + (tmp_path / "flat.py").read_text()

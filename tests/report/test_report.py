@@ -16,7 +16,7 @@ from PIL import Image
 
 from mmuda.apis import predict
 from mmuda.engine.run import report
-from mmuda.report.analysis import hits, suggest_threshold
+from mmuda.report.analysis import Observation, hits, project_features, suggest_threshold
 from mmuda.report.charts import line_chart
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -155,16 +155,22 @@ def test_a_failure_in_the_report_loses_nothing_else(quick_adapt, tmp_path, monke
     assert "Source, labelled" in page_of(tmp_path)
 
 
-def test_the_guards_early_choice_is_the_headline_and_a_labeller_is_not(tmp_path):
-    lines = [("source", 8, 10.0), ("labeller", 8, 70.0), ("self_training", 8, 5.0)]
-    stages = [dict(work_dir=tmp_path, labeller=name == "labeller") for name, _, _ in lines]
-    account = dict(
-        classes=[],
-        selected="self_training",
-        stages=[dict(name=n, iters=i, seconds=1, target_ap50=ap) for n, i, ap in lines],
-        guard=dict(stage="self_training", iter=4, target_ap50=30.0),
+def test_the_guards_early_choice_is_the_headline_and_a_labeller_is_not():
+    def stage(name):
+        return SimpleNamespace(name=name, kind=SimpleNamespace(trains_detector=name != "labeller"))
+
+    def result(ap50):
+        return SimpleNamespace(iters=8, seconds=1, target_ap50=ap50, metrics={}, best_metrics={})
+
+    ap50 = dict(source=10.0, labeller=70.0, self_training=5.0)
+    guard = dict(stage="self_training", iter=4, target_ap50=30.0)
+    run = SimpleNamespace(
+        stages=[stage(name) for name in ap50],
+        results={name: result(ap50[name]) for name in ap50},
+        summary=dict(selected="self_training", guard=guard),
+        exported=SimpleNamespace(classes=[]),
     )
-    scores = report.scores(stages, account)
+    scores = report.scores(run)
     assert (scores["before"]["ap50"], scores["after"]["ap50"]) == (10, 30)
     assert [row["auxiliary"] for row in scores["rows"]] == [False, True, False, False]
 
@@ -191,12 +197,13 @@ def test_an_object_is_hit_once_and_by_its_own_class():
 
 
 @pytest.mark.parametrize(("shift", "apart"), [(0, 0.5), (5, 1)])
-def test_the_feature_map_tells_mixed_domains_from_separate_ones(shift, apart):
+def test_the_feature_projection_tells_mixed_domains_from_separate_ones(shift, apart):
     random = np.random.default_rng(0)
     source, target = (
-        [Finding(None, random.normal(mean, size=(24, 16))) for _ in range(8)] for mean in (0, shift)
+        [Observation(None, random.normal(mean, size=(24, 16))) for _ in range(8)]
+        for mean in (0, shift)
     )
-    left, right, share = feature_map(source, target)
+    left, right, share = project_features(source, target)
     assert share == pytest.approx(apart, abs=0.07)
     assert (left[:, 0].max() < right[:, 0].min()) == bool(shift)
 
