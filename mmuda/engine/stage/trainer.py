@@ -222,6 +222,6 @@ class StageTrainer(Runner):
             self.logger.addFilter(lambda record: "Advance dataloader" not in str(record.msg))
 
     @master_only
-    def save_checkpoint(self, out_dir: str, filename: str, **options: Any) -> None:
+    def save_checkpoint(self, out_dir: str, filename: str, *_: Any, **options: Any) -> None:
         checkpoint = take_snapshot(self, options.get("save_optimizer", True), options.get("meta"))
         write_checkpoint(Path(out_dir, filename), checkpoint)
