@@ -1,4 +1,4 @@
-"""`mmuda convert`: any readable data set as COCO JSON. It imports no torch."""
+"""`mmuda convert`: write any readable data set as COCO JSON. It imports no torch."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ _COPIED_MARK = ".copied-by-mmuda"
 def convert(data: StrPath, out: StrPath, *, classes: Sequence[str] | None = None) -> Collection:
     """Write all splits, each image once, and return what was written.
 
-    Only a .zip's images are copied: for `--out x.json`, into the folder `x_images`.
+    Images are copied only from a .zip. With `--out x.json`, they go into the folder `x_images`.
     """
     data, out = Path(data), Path(out)
     if out.suffix.lower() != ".json":
@@ -29,7 +29,7 @@ def convert(data: StrPath, out: StrPath, *, classes: Sequence[str] | None = None
     if out.exists() and not is_converted(str(out)):
         raise UserError(f"{out} exists and is not an earlier conversion. Choose another --out.")
     read = read_everything(data)
-    if out.exists() and read.format == "coco" and _is_among(out, data):
+    if out.exists() and read.format == "coco" and _is_input(out, data):
         raise UserError(f"{out} is a part of {data}, which is being read. Choose another --out.")
     if read.format != "images" and not any(record.boxes for record in read.records):
         causes = "".join(f"\n  {problem}" for problem in read.problems[:5])
@@ -50,7 +50,7 @@ def convert(data: StrPath, out: StrPath, *, classes: Sequence[str] | None = None
 
 
 def _with_images_copied(data: Collection, archive: Path, folder: Path) -> Collection:
-    """The unpacked `archive` is in a cache, which a file that is kept must not depend on."""
+    """Copy the images out of the cache, which the user may delete at any time."""
     if folder.exists() and not (folder / _COPIED_MARK).exists():
         raise UserError(f"{folder} exists, and the images would go there. Choose another --out.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -64,8 +64,8 @@ def _with_images_copied(data: Collection, archive: Path, folder: Path) -> Collec
     return replace(data, records=records)
 
 
-def _is_among(file: Path, data: Path) -> bool:
-    """Whether `file` is, or is in, `data`, and no original is there to convert again."""
+def _is_input(file: Path, data: Path) -> bool:
+    """Whether reading `data` reads `file`: it lies in `data`, and no original COCO file does."""
     if not file.resolve().is_relative_to(data.resolve()):
         return False
     return all(is_converted(str(other)) for other in data.rglob("*.json"))

@@ -17,7 +17,7 @@ PERCENTILES = (0, 5, 50, 95, 100)
 
 
 class Inspection(TypedDict):
-    """`mmuda inspect --json` prints the first five. Sizes are in pixels, at `PERCENTILES`."""
+    """`mmuda inspect --json` prints the first five keys. Sizes are `PERCENTILES`, in pixels."""
 
     format: str
     images: int
@@ -39,8 +39,8 @@ def inspect(data: StrPath, *, classes: Sequence[str] | None = None) -> Inspectio
         kept = ClassMap.parse(classes).apply(whole)
         if absent := set(kept.classes).difference(kept.classes_with_boxes()):
             notes.append(
-                f"--classes: no box is {some_of(sorted(absent))}, which a source would be refused "
-                f"for. The boxes are {some_of(whole.classes_with_boxes(), 30) or 'none'}"
+                f"--classes: there is no box for {some_of(sorted(absent))}, so training would "
+                f"refuse this data. It has: {some_of(whole.classes_with_boxes(), 30) or 'no boxes'}"
             )
     counts: Counter[str] = Counter()
     sizes, crowds, difficult = [], 0, 0
@@ -65,7 +65,7 @@ def inspect(data: StrPath, *, classes: Sequence[str] | None = None) -> Inspectio
         image_sizes=_percentiles([max(record.width, record.height) for record in kept.records]),
         box_sizes=_percentiles(sizes),
         most_boxes=max(sum(not box.crowd for box in record.boxes) for record in kept.records),
-        notes=notes + _shared_by_splits(kept),
+        notes=notes + _copies_between_splits(kept),
     )
 
 
@@ -74,7 +74,7 @@ def _percentiles(values: list[float]) -> list[float]:
     return [values[round(at / 100 * (len(values) - 1))] for at in PERCENTILES] if values else []
 
 
-def _shared_by_splits(data: Collection) -> list[str]:
+def _copies_between_splits(data: Collection) -> list[str]:
     return [
         f"{len(copies)} {split} images are also in train: {some_of(path.name for path in copies)}"
         for split in ("val", "test")

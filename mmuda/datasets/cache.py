@@ -9,48 +9,39 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate
 
-_read: ContextVar[dict[Any, Any] | None] = ContextVar("read", default=None)
+_cache: ContextVar[dict[Any, Any]] = ContextVar("cache")
 
 
 @contextmanager
 def caching_datasets() -> Iterator[None]:
-    """Within this block, or a function that it decorates, files are taken not to change.
+    """Assume that no data set changes within this block, or within a function that it decorates.
 
-    Outside it nothing is kept, so nothing can go stale. What is cached_in_run must not be modified.
+    Nothing is cached outside the block, so nothing can go stale.
     """
-    known = _read.get()
-    token = _read.set({} if known is None else known)
-    try:
+    with _cache.set(_cache.get({})):
         yield
-    finally:
-        _read.reset(token)
 
 
 def cached_in_run[**Options, Result](
     read: Callable[Concatenate[Path, Options], Result],
 ) -> Callable[Concatenate[Path, Options], Result]:
+    """Cache a reader's results within `caching_datasets`. Callers must not modify them."""
+
     @wraps(read)
-    def recall(path: Path, /, *args: Options.args, **kwargs: Options.kwargs) -> Result:
-        known = _read.get()
-        known = {} if known is None else known
-        # A run may write a label file of its own, more than once.
-        written = os.stat(path).st_mtime_ns if os.path.isfile(path) else None
-        key = (read, os.fspath(path), written, repr(args), repr(kwargs))
-        if key not in known:
-            with _without_collection():
-                known[key] = read(Path(path), *args, **kwargs)
-        return known[key]
+    def cached(path: Path, /, *args: Options.args, **kwargs: Options.kwargs) -> Result:
+        results: dict[Any, Result] = _cache.get({})
+        # The modification time is in the key because a run may rewrite a label file of its own.
+        modified = os.stat(path).st_mtime_ns if os.path.isfile(path) else None
+        key = (read, os.fspath(path), modified, repr(args), repr(kwargs))
+        if key not in results:
+            # Readers make millions of small objects, which the garbage collector would rescan.
+            was_enabled = gc.isenabled()
+            gc.disable()
+            try:
+                results[key] = read(Path(path), *args, **kwargs)
+            finally:
+                if was_enabled:
+                    gc.enable()
+        return results[key]
 
-    return recall
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Readers make millions of small objects and no cycles, which the collector would rescan."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+    return cached

@@ -10,7 +10,7 @@ from mmuda.errors import UserError, some_of
 
 
 class ClassMap:
-    """The detector's classes, in order, each with the names that it has in label files.
+    """The detector's classes in order, each with the names that it has in the label files.
 
     An entry is a name, `"person"`, or a group, `("vehicle", ["car", "bus"])`.
     """
@@ -31,7 +31,7 @@ class ClassMap:
 
     @classmethod
     def parse(cls, arguments: Iterable[str]) -> ClassMap:
-        """From the command line's form: `vehicle=car,bus` or `person`."""
+        """Parse the values of `--classes`, such as `vehicle=car,bus` or `person`."""
         groups = []
         for argument in arguments:
             name, grouped, members = (part.strip() for part in argument.partition("="))
@@ -42,7 +42,7 @@ class ClassMap:
         return cls(groups)
 
     def in_order(self, names: Sequence[str]) -> ClassMap:
-        """The same groups under a trained detector's class order."""
+        """Reorder the groups to match `names`, the classes of a trained detector."""
         if unknown := [name for name in self.names if name not in names]:
             raise UserError(
                 f"The detector has no class {some_of(unknown)}: it knows {some_of(names, 30)}. "
@@ -52,26 +52,23 @@ class ClassMap:
         return ClassMap((name, members.get(name, [])) for name in names)
 
     def apply(self, data: Collection) -> Collection:
-        """A copy that has only these classes' boxes, under their new names."""
+        """Copy `data`, keeping only the boxes of these classes and giving them their new names."""
         new = {member: self.names[label] for member, label in self.labels.items()}
-        records = [
-            record._replace(
-                boxes=tuple(b._replace(name=new[b.name]) for b in record.boxes if b.name in new)
-            )
-            for record in data.records
-        ]
-        return replace(data, records=records, classes=list(self.names))
+        renamed = data.map_boxes(
+            lambda boxes: (box._replace(name=new[box.name]) for box in boxes if box.name in new)
+        )
+        return replace(renamed, classes=list(self.names))
 
     def check_source(self, source: Collection, *, allow_absent: bool = False) -> None:
-        """Every class needs boxes to learn from; with `allow_absent`, at least one does."""
+        """Require boxes for every class or, with `allow_absent`, for at least one class."""
         present = source.classes_with_boxes()
         if not present:
             raise UserError(f"{source.path} has no boxes. The source must be labelled.")
         if allow_absent and not self.labels.keys().isdisjoint(present):
             return
-        boxed = set(present)
+        annotated = set(present)
         for name, members in self.groups:
-            if boxed.isdisjoint(members):
+            if annotated.isdisjoint(members):
                 raise UserError(
                     f"{source.path} has no box for the class '{name}' ({some_of(members)}). "
                     f"Choose the classes among {some_of(present, 30)}."

@@ -1,4 +1,4 @@
-"""Several data sets as one, for a repeated --source, --target or --val."""
+"""Merge several data sets into one, for a repeated --source, --target or --val."""
 
 import math
 import os
@@ -15,7 +15,7 @@ def as_paths(roots: DataRoots) -> list[Path]:
 
 
 def combine(parts: Sequence[Collection]) -> Collection:
-    """Each image once. One that several parts have gets the boxes of them all."""
+    """An image that is in several parts is kept once, with the boxes from all of them."""
     if len(parts) == 1:
         return parts[0]
     records: dict[str, Record] = {}
@@ -32,10 +32,10 @@ def combine(parts: Sequence[Collection]) -> Collection:
 
 
 def repeat_counts(parts: Sequence[Collection]) -> dict[Path, int]:
-    """How often one pass of training draws each image of the smaller parts.
+    """How many times an epoch repeats each image of the smaller data sets.
 
-    A part's share then follows the square root of its size, so a few labelled images aren't
-    drowned by a large data set, and aren't drawn so often that the detector memorises them.
+    Each data set's share of an epoch then follows the square root of its size. A small one is thus
+    neither outweighed by a large one, nor repeated so often that the detector memorises it.
     """
     largest = max(len(part.records) for part in parts)
     return {

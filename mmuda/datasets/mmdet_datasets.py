@@ -1,7 +1,6 @@
-"""The readers' records as mmdet data sets."""
+"""The mmdet data sets that configs name: `ImageFolder` and `LabelledImages`."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,9 @@ from mmuda.datasets.records import Collection
 
 @DATASETS.register_module()
 class ImageFolder(BaseDetDataset):
-    """Unlabelled images: all those in and below `data_root`, a folder or a list of folders."""
+    """All images in and below `data_root`, a folder or a list of folders, without labels."""
+
+    class_map = ClassMap([])
 
     def __init__(
         self,
@@ -57,13 +58,9 @@ class ImageFolder(BaseDetDataset):
             for _ in range(self.repeats.get(record.path, 1))
         ]
 
-    @cached_property
-    def class_map(self) -> ClassMap:
-        return ClassMap([])
-
 
 class RunsOwnImages(ImageFolder):
-    """The base of data that an earlier stage wrote, in the run's `classes`."""
+    """The base class for data that an earlier stage of the run wrote, such as pseudo-labels."""
 
     def __init__(self, data_root: str, classes: Sequence[str], **options: Any) -> None:
         self.class_map = ClassMap(classes)
@@ -78,8 +75,8 @@ class RunsOwnImages(ImageFolder):
 class LabelledImages(ImageFolder):
     """A labelled data set whose classes match by name, whatever their ids or order in the file.
 
-    `classes` are `ClassMap` entries; by default, every class that has a box. `allow_absent`
-    lets a source lack some, as it may when the detector has already been trained.
+    `classes` are `ClassMap` entries, and default to every class that has a box. With
+    `allow_absent`, the source may lack some classes, which suits an already trained detector.
     """
 
     def __init__(
@@ -93,9 +90,8 @@ class LabelledImages(ImageFolder):
         super().__init__(data_root, **options)
 
     def read(self) -> Collection:
-        parts = [
-            self.read_labels(root, "val" if self.test_mode else "train") for root in self.roots
-        ]
+        split = "val" if self.test_mode else "train"
+        parts = [self.read_labels(root, split) for root in self.roots]
         data = combine(parts)
         self.class_map = ClassMap(self.classes or data.classes_with_boxes())
         if self.test_mode:
@@ -112,7 +108,7 @@ class LabelledImages(ImageFolder):
     def prepare_data(self, idx: int) -> Any:
         packed = super().prepare_data(idx)
         if self.test_mode:
-            # The metric gets the file's own boxes, whatever the pipeline did to its copy.
+            # Give the metric the original boxes, since the pipeline may resize or drop them.
             truth = self.get_data_info(idx)["instances"]
             samples = packed["data_samples"]
             for sample in samples if isinstance(samples, list) else [samples]:  # a list under TTA

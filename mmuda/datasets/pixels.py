@@ -1,35 +1,23 @@
-"""The pixels that training, scoring, prediction and drawing all see."""
+"""Decode an image to the pixels that training, evaluation, prediction and drawing all use."""
 
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
-from mmuda.datasets.images.contrast import by_bit_depth, stretched
+from mmuda.datasets.images.contrast import scale_by_bit_depth, stretch
 from mmuda.datasets.images.headers import JPEG_END, Header, UnreadableImage, opened, read_header
-
-# By EXIF orientation: whether to swap the axes, then the steps along rows and columns.
-_UPRIGHT = {
-    1: (False, 1, 1),
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
 
 
 def read_pixels(path: str | Path, *, stretch_contrast: bool = True) -> np.ndarray:
-    """(height, width, 3) uint8 in BGR order, upright, without alpha; or `UnreadableImage`.
+    """Return the upright image as (height, width, 3) uint8 in BGR order, without alpha.
 
-    Without `stretch_contrast`, a 16-bit or float image is scaled by its bit depth alone.
+    Without `stretch_contrast`, a 16-bit or float image is scaled by its bit depth alone. A missing
+    or damaged file raises `UnreadableImage`.
     """
     header = read_header(path)
-    pixels = _decode(path, cv2.IMREAD_COLOR) if header.ordinary else None
+    pixels = _decode_with_opencv(path, cv2.IMREAD_COLOR) if header.ordinary else None
     if pixels is None or pixels.shape[:2] != (header.height, header.width):
         pixels = _read_unusual(path, header, stretch_contrast)
     if pixels.shape[:2] != (header.height, header.width):
@@ -43,45 +31,44 @@ def read_picture(path: str | Path) -> Image.Image:
 
 
 def is_misread_by_mmdet(path: str | Path, stretch_contrast: bool) -> bool:
-    """Whether mmdet's own loader gives other pixels, or fails on a 16-bit or float image."""
+    """Whether mmdet's own loader gives different pixels, or fails on a 16-bit or float image."""
     ours = read_pixels(path, stretch_contrast=stretch_contrast)
-    if (stock := _decode(path, cv2.IMREAD_COLOR)) is None:
+    if (stock := _decode_with_opencv(path, cv2.IMREAD_COLOR)) is None:
         return read_header(path).deep
-    # A difference of one level is only another way of rounding.
+    # A difference of one grey level comes from rounding.
     return stock.shape != ours.shape or bool(cv2.absdiff(ours, stock).max() > 1)
 
 
-def _decode(path: str | Path, flags: int) -> np.ndarray | None:
+def _decode_with_opencv(path: str | Path, flags: int) -> np.ndarray | None:
     try:
-        # OpenCV refuses a JPEG that lacks its end marker, and ignores a spare one in any format.
+        # OpenCV refuses a JPEG that lacks its end marker, and ignores an extra one in any format.
         return cv2.imdecode(np.frombuffer(Path(path).read_bytes() + JPEG_END, np.uint8), flags)
     except cv2.error, OSError:
         return None
 
 
 def _read_unusual(path: str | Path, header: Header, stretch_contrast: bool) -> np.ndarray:
+    """Read an image that OpenCV alone would get wrong."""
+    orientation = header.orientation
     with opened(path) as image:
-        turned = image.format == "TIFF"  # Pillow turns a TIFF as it decodes it.
-        if not header.deep and image.format != "BANDS":
-            pixels = np.asarray(image.convert("RGB"))[..., ::-1]
+        if not isinstance(image, Image.Image):
+            values = image.load()[..., 2::-1] if image.bands >= 3 else image.load()[..., :1]
+            if stretch_contrast and image.no_data is not None:
+                values = np.where(values == image.no_data, np.nan, values)
+        elif not header.deep:
+            values = np.asarray(image.convert("RGB"))[..., ::-1]
+            if image.format == "TIFF":  # Pillow rotates a TIFF as it decodes it.
+                orientation = 1
+        elif len(image.getbands()) == 1:
+            values = np.atleast_3d(np.asarray(image))
+        elif (colour := _decode_with_opencv(path, cv2.IMREAD_UNCHANGED)) is not None:
+            values = colour[..., :3]  # Pillow would keep only the high byte of 16-bit colour.
         else:
-            pixels = _samples(path, image)
-            if stretch_contrast and image.format == "BANDS" and image.no_data is not None:
-                pixels = np.where(pixels == image.no_data, np.nan, pixels)
-            pixels = (stretched if header.deep and stretch_contrast else by_bit_depth)(pixels)
-            pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
-    swap, down, across = _UPRIGHT[1 if turned else header.orientation]
-    return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across].copy()
-
-
-def _samples(path: str | Path, image: Any) -> np.ndarray:
-    """The first three bands in BGR order or, if there are fewer, the first."""
-    if image.format == "BANDS":
-        bands = image.load()
-        return bands[..., 2::-1] if bands.shape[2] >= 3 else bands[..., :1]
-    if len(image.getbands()) == 1:
-        return np.atleast_3d(np.asarray(image))
-    # Pillow keeps only the high byte of 16-bit colour.
-    if (colour := _decode(path, cv2.IMREAD_UNCHANGED)) is None:
-        raise ValueError("OpenCV can't decode it")
-    return colour[..., :3]
+            raise ValueError("OpenCV can't decode it")
+        if header.deep and stretch_contrast:
+            values = stretch(values)
+        elif values.dtype != np.uint8:
+            values = scale_by_bit_depth(values)
+    picture = Image.fromarray(np.broadcast_to(values, (*values.shape[:2], 3)))
+    picture.getexif()[ExifTags.Base.Orientation] = orientation
+    return np.array(ImageOps.exif_transpose(picture))

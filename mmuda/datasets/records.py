@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
@@ -95,12 +95,13 @@ class Collection:
 
     def for_scoring(self) -> Collection:
         """A copy in which difficult objects are regions to ignore."""
-        records = [
-            record._replace(
-                boxes=tuple(b._replace(crowd=True) if b.difficult else b for b in record.boxes)
-            )
-            for record in self.records
-        ]
+        return self.map_boxes(
+            lambda boxes: (box._replace(crowd=True) if box.difficult else box for box in boxes)
+        )
+
+    def map_boxes(self, change: Callable[[Iterable[Box]], Iterable[Box]]) -> Collection:
+        """Copy the collection, with `change` applied to the boxes of each image."""
+        records = [record._replace(boxes=tuple(change(record.boxes))) for record in self.records]
         return replace(self, records=records)
 
     def set_classes(self, declared: Sequence[str]) -> None:

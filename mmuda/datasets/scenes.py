@@ -17,14 +17,14 @@ Corners = tuple[int, int, int, int]
 
 
 def write_scenes(folder: Path, count: int, *, foggy: bool, seed: list[int]) -> Path:
-    """Write `folder/*.png` and, beside the folder, its COCO file, whose path is returned."""
+    """Write `folder/*.png` and a COCO file beside the folder, and return that file's path."""
     folder.mkdir(parents=True)
     rng = np.random.default_rng(seed)
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for index in range(1, count + 1):
         picture, objects = _scene(rng)
-        _photograph(picture, rng, foggy).save(folder / f"{index:04d}.png")
+        _add_fog_and_noise(picture, rng, foggy).save(folder / f"{index:04d}.png")
         images.append(dict(id=index, file_name=f"{index:04d}.png", width=WIDTH, height=HEIGHT))
         for label, (x1, y1, x2, y2) in objects:
             annotations.append(
@@ -55,10 +55,10 @@ def _scene(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[int, Corne
         pen.line((left, lane, left + 12, lane), (225, 225, 215), 2)
 
     objects = []
-    slots = rng.permutation(4)[: rng.integers(2, 5)]  # Columns keep objects from hiding each other.
+    slots = rng.permutation(4)[: rng.integers(2, 5)]  # One object per column, so none is hidden.
     for bottom, slot in sorted(zip(rng.integers(48, HEIGHT - 1, len(slots)), slots, strict=True)):
         label = int(rng.integers(len(CLASSES)))
-        long = int(bottom * rng.uniform(0.4, 0.5))  # Nearer is lower and larger.
+        long = int(bottom * rng.uniform(0.4, 0.5))  # Lower objects are nearer, and so larger.
         width, height = (long, long * 5 // 9) if label == 0 else (long * 2 // 3, long)
         left = int(np.clip(20 + 40 * slot + rng.integers(-7, 8) - width // 2, 0, WIDTH - width))
         corners = (left, int(bottom) - height, left + width, int(bottom))
@@ -92,9 +92,9 @@ def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
     return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, saturation, value))
 
 
-def _photograph(picture: Image.Image, rng: np.random.Generator, foggy: bool) -> Image.Image:
+def _add_fog_and_noise(picture: Image.Image, rng: np.random.Generator, foggy: bool) -> Image.Image:
     pixels = np.asarray(picture, dtype=np.float64)
-    if foggy:  # Less of the scene gets through towards the horizon.
+    if foggy:  # The fog is denser towards the horizon.
         visible = np.linspace(0.7, 1, HEIGHT)[:, None, None] * rng.uniform(0.25, 0.4)
         pixels = pixels * visible + rng.uniform(190, 215) * (1 - visible)
     noisy = pixels + rng.normal(0, 2, pixels.shape)

@@ -53,8 +53,8 @@ def _split_task(task: dict[str, Any]) -> tuple[str, list[Any]]:
 
 def _image_name(data: dict[str, Any]) -> str:
     """The project's author chooses the field's name."""
-    if isinstance(data.get("image"), str):
-        return data["image"].strip()
+    if isinstance(name := data.get("image"), str):
+        return name.strip()
     texts = {value.strip() for value in data.values() if isinstance(value, str)}
     images = [text for text in texts if suffix_of(as_path(text)) in IMAGE_SUFFIXES]
     if len(images) != 1:

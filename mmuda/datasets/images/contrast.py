@@ -5,79 +5,79 @@ import numpy as np
 
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 _SAMPLED_PIXELS = 30_000
-_FEWEST_LEVELS = 16  # With fewer, values can fit 8 bits by chance.
-_BULK_PERCENTILES = (0.5, 99.5)
-# How far the window reaches beyond the bulk for rare values, as a share of the bulk's width.
+_MIN_LEVELS = 16  # Fewer distinct values than this can fit 8 bits by chance.
+_BULK_PERCENTILES = (0.5, 99.5)  # The "bulk" of the values lies between these.
+# The window extends beyond the bulk by up to this fraction of its width, to include rare values.
 _MARGIN = 0.25
-# The window widens towards the extremes until the noise is this share of it.
-_NOISE_SHARE = 1 / 16
+# A noisy image gets a wider window, so that its noise spans at most this fraction of it.
+_MAX_NOISE = 1 / 16
 
 
-def stretched(values: np.ndarray) -> np.ndarray:
-    """`by_bit_depth` for a picture that fills its range. Any other is stretched over 0 to 255."""
-    if values.dtype == np.uint16 and not (values % 257).any():  # 8-bit values, widened
+def stretch(values: np.ndarray) -> np.ndarray:
+    """Stretch a narrow range of values over 0 to 255. Scale other images by their bit depth."""
+    if values.dtype == np.uint16 and not (values % 257).any():  # an 8-bit image saved in 16 bits
         return (values >> 8).astype(np.uint8)
     values = values.astype(np.result_type(values, np.float32))
-    known = np.isfinite(values)
-    if not known.any():
+    finite = np.isfinite(values)
+    if not finite.any():
         return np.zeros(values.shape, np.uint8)
-    distinct = len(np.unique(_sample(values, known)))
-    if _FEWEST_LEVELS <= distinct <= 256:
-        levels = by_bit_depth(values)
-        if len(np.unique(_sample(levels, known))) == distinct:  # 8 bits hold all its detail.
-            return levels
-    low, high = _window(values, known)
+    distinct = len(np.unique(_sample(values, finite)))
+    if _MIN_LEVELS <= distinct <= 256:
+        scaled = scale_by_bit_depth(values)
+        if len(np.unique(_sample(scaled, finite))) == distinct:  # No detail was lost.
+            return scaled
+    low, high = _window(values, finite)
     values = np.nan_to_num(values, nan=low, posinf=high, neginf=low)
     white = 1 if high <= 1 else _full_range(high) - 1
     if high == low or (low >= 0 and high - low >= white / 2):
-        return by_bit_depth(values.clip(0, white))
-    return ((values.clip(low, high) - low) / (high - low) * 255 + 0.5).astype(np.uint8)
+        return scale_by_bit_depth(values.clip(0, white))
+    return np.asarray((values.clip(low, high) - low) / (high - low) * 255 + 0.5, np.uint8)
 
 
-def by_bit_depth(values: np.ndarray) -> np.ndarray:
-    """Files don't say how many bits the sensor had, so take the fewest that hold the values."""
+def scale_by_bit_depth(values: np.ndarray) -> np.ndarray:
+    """Files don't record the sensor's bit depth, so assume the smallest that holds the values."""
     if values.dtype.kind == "f":
         values = np.nan_to_num(values, posinf=0, neginf=0).clip(0)
         if values.max() <= 1:
             values = values * 255 + 0.5
     scale = 256 / _full_range(float(values.max()))
-    return (values * np.float32(scale)).clip(0, 255).astype(np.uint8)
+    return np.asarray((values * np.float32(scale)).clip(0, 255), np.uint8)
 
 
 def _full_range(top: float) -> float:
     return next((1 << bits for bits in _SENSOR_BITS if top < 1 << bits), top + 1)
 
 
-def _window(values: np.ndarray, known: np.ndarray) -> tuple[float, float]:
-    """The values that become black and white.
+def _window(values: np.ndarray, finite: np.ndarray) -> tuple[float, float]:
+    """Return the two values that become black and white.
 
     The minimum and maximum would let one hot pixel flatten the scene. Percentiles alone would
-    clip a small object on a flat ground, and amplify the ground's noise to the full range.
+    clip a small object on a flat background, and amplify the background's noise to the full range.
     """
-    present = values[known]
+    present = values[finite]
     present = present[:: len(present) // _SAMPLED_PIXELS + 1]
-    # The filter works in float32, so 32-bit integers and doubles lose their offset first.
+    # The median filter needs float32, so subtract the offset of float64 values to keep precision.
     centre = float(np.quantile(present, 0.5, method="lower"))
     offset = centre if values.dtype == np.float64 and 0 < centre < 1e30 else 0
-    raw = (np.where(known, values, centre) - offset).clip(-1e30, 1e30).astype(np.float32)
-    smooth = cv2.medianBlur(raw, 3).reshape(raw.shape)  # without hot and dead pixels
+    raw = (np.where(finite, values, centre) - offset).clip(-1e30, 1e30).astype(np.float32)
+    smooth = cv2.medianBlur(raw, 3).reshape(raw.shape)  # This removes hot and dead pixels.
     lowest, highest = smooth.min(), smooth.max()
-    sample = _sample(smooth, known)
-    # No-data borders and saturated regions have the extreme values, so leave those out if we can.
+    sample = _sample(smooth, finite)
+    # No-data borders and saturated regions have the extreme values, so try to exclude both.
     for bulk in ((sample > lowest) & (sample < highest), sample > lowest):
         low, high = np.percentile(sample[bulk], _BULK_PERCENTILES) if bulk.any() else (0, 0)
         if low < high:
             margin = _MARGIN * (high - low)
-            noise = np.percentile(np.abs(_sample(raw, known) - sample)[bulk], 75)
-            spare = noise / _NOISE_SHARE - (high - low)
-            low = min(max(low - margin, lowest), max(low - spare, raw.min()))
-            high = max(min(high + margin, highest), min(high + spare, raw.max()))
+            noise = np.percentile(np.abs(_sample(raw, finite) - sample)[bulk], 75)
+            widening = noise / _MAX_NOISE - (high - low)
+            low = min(max(low - margin, lowest), max(low - widening, raw.min()))
+            high = max(min(high + margin, highest), min(high + widening, raw.max()))
             break
-    else:  # A drawing in flat tones.
+    else:  # The image has only a few distinct values, as a drawing does.
         low, high = (lowest, highest) if lowest < highest else (raw.min(), raw.max())
     return offset + float(low), offset + float(high)
 
 
-def _sample(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _sample(values: np.ndarray, finite: np.ndarray) -> np.ndarray:
     step = int((values.shape[0] * values.shape[1] / _SAMPLED_PIXELS) ** 0.5) + 1
-    return values[::step, ::step][known[::step, ::step]]
+    return np.asarray(values[::step, ::step][finite[::step, ::step]])

@@ -1,4 +1,4 @@
-"""An image's size and soundness, mostly without decoding it: a folder may hold 100,000."""
+"""Read an image's size and check its file, if possible without decoding it, which is slow."""
 
 import io
 import os
@@ -7,19 +7,18 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from PIL import ExifTags, Image
 from pillow_heif import register_heif_opener
 
-lazy from mmuda.datasets.images.tiff import TiffBands
+lazy from mmuda.datasets.images.tiff import RasterTiff
 
 MAX_PIXELS = 150_000_000
 JPEG_END = b"\xff\xd9"
-# Found by content, whatever the extension. Pillow's other formats include some that run programs.
+# Pillow recognises these by content. Its other formats stay off, since some run other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "HEIF")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_TAIL = 4096
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DECODED_BYTES, _DECODED_FILES = 16 << 20, 1000
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; cut it into tiles"
 Tag = ExifTags.Base
@@ -28,7 +27,7 @@ register_heif_opener()
 
 
 class UnreadableImage(Exception):
-    """The message is the cause, without the path."""
+    """The message gives the cause, and the caller adds the path."""
 
 
 class MissingImage(UnreadableImage):
@@ -36,143 +35,134 @@ class MissingImage(UnreadableImage):
 
 
 class Header(NamedTuple):
-    """The size is upright. mmdet's own loader is known to read an `ordinary` image rightly."""
+    """The width and height are those of the upright image, after its EXIF rotation."""
 
     width: int
     height: int
-    orientation: int
+    orientation: int  # EXIF's code, from 1 to 8
     deep: bool  # more than 8 bits a channel
-    ordinary: bool
+    ordinary: bool  # OpenCV, and thus mmdet's own loader, decodes it correctly
 
 
 @contextmanager
-def opened(path: str | Path) -> Iterator[Any]:
-    """A Pillow image or `TiffBands`. Any error while it is open becomes an `UnreadableImage`."""
+def opened(path: str | Path) -> Iterator[Image.Image | RasterTiff]:
+    """Open an image. Any error raised inside the block becomes an `UnreadableImage`."""
     if not os.path.isfile(path):
         raise MissingImage("missing")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Damaged EXIF, and Pillow's own limit on pixels.
-            with open(path, "rb") as file, _open(file) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
+        # Pillow warns of damaged EXIF data, and of its own lower limit on pixels.
+        with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
+            is_tiff = file.read(4) in _TIFF_SIGNATURES
+            file.seek(0)
+            image = (is_tiff and RasterTiff.open(file)) or Image.open(file, formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
     except Image.DecompressionBombError:
         raise UnreadableImage(_TOO_LARGE) from None
     except PermissionError:
         raise UnreadableImage("no permission to read it") from None
-    except Exception as error:  # Decoders raise all kinds.
+    except Exception as error:  # Each decoder has its own exception types.
         raise UnreadableImage("not a readable image") from error
 
 
 def read_header(path: str | Path, *, decode: bool = False) -> Header:
-    """A file that doesn't end as its format should is decoded, and so is any with `decode`."""
+    """Decode the pixels only if the file looks truncated, or if `decode` is set."""
     with opened(path) as image:
-        kind = "JPEG" if image.format == "MPO" else image.format
-        deep = _is_deep(image)
-        width, height = _stored_size(image)
-        orientation = _orientation(image)
-        # Damage inside a JPEG blots the picture, but doesn't stop its decoder.
-        if (decode and kind != "JPEG") or not _ends_well(image, kind):
-            try:
-                image.draft("L", (1, 1))
+        if isinstance(image, Image.Image):
+            stored = _stored_header(path, image, decode)
+        else:
+            if decode or not image.is_complete():
                 image.load()
-            except OSError:
-                if kind != "JPEG" or not _lacks_only_its_end_marker(Path(path).read_bytes()):
-                    raise
-            if kind == "PNG":  # Its EXIF may follow the pixels.
-                orientation = _orientation(image)
-        ordinary = kind == "JPEG" or (
-            kind in ("PNG", "BMP", "WEBP") and not deep and orientation == 1
-        )
-    if orientation >= 5:
-        width, height = height, width
-    return Header(width, height, orientation, deep, ordinary)
+            stored = Header(image.width, image.height, image.orientation, image.deep, False)
+    if stored.orientation >= 5:  # These orientations swap the axes.
+        return stored._replace(width=stored.height, height=stored.width)
+    return stored
 
 
 def read_headers(
     paths: Iterable[str], problems: list[str], *, decode: bool = False
 ) -> Iterator[tuple[int, Header]]:
-    """Each readable image's index and header; the others join `problems`. The first few are
-    always decoded too."""
-    spent = 0
+    """Yield the index and header of each readable image, and add the others to `problems`.
+
+    The first files are always decoded, so that a small data set is checked in full.
+    """
+    decoded_bytes = 0
     for index, path in enumerate(paths):
-        cheap = index < _DECODED_FILES and spent < _DECODED_BYTES
+        within_budget = index < _DECODED_FILES and decoded_bytes < _DECODED_BYTES
         try:
-            yield index, read_header(path, decode=decode or cheap)
-            spent += os.path.getsize(path) if cheap else 0
+            yield index, read_header(path, decode=decode or within_budget)
+            decoded_bytes += os.path.getsize(path) if within_budget else 0
         except UnreadableImage as error:
             problems.append(f"{path}: {error}")
 
 
-def _open(file: BinaryIO) -> Any:
-    is_tiff = file.read(4) in _TIFF_STARTS
-    file.seek(0)
-    return (is_tiff and TiffBands.of(file)) or Image.open(file, formats=_FORMATS)
+def _stored_header(path: str | Path, image: Any, decode: bool) -> Header:
+    """The header of a Pillow image, with its size before any rotation."""
+    kind = "JPEG" if image.format == "MPO" else image.format
+    deep = kind == "PNG" and ";16" in image.tile[0].args  # The mode of 16-bit colour is just "RGB".
+    width, height = image.size
+    if kind == "TIFF":  # Pillow has already rotated a TIFF's size.
+        width, height = image.tag_v2[Tag.ImageWidth], image.tag_v2[Tag.ImageLength]
+    orientation = _orientation(image)
+    # Decoding proves nothing about a complete JPEG, since its decoder tolerates damaged data.
+    if (decode and kind != "JPEG") or not _is_complete(image, kind):
+        try:
+            image.draft("L", (1, 1))
+            image.load()
+        except OSError:
+            if kind != "JPEG" or not _lacks_only_its_end_marker(Path(path).read_bytes()):
+                raise
+        if kind == "PNG":  # A PNG may store its EXIF data after the pixels.
+            orientation = _orientation(image)
+    ordinary = kind == "JPEG" or (kind in ("PNG", "BMP", "WEBP") and not deep and orientation == 1)
+    return Header(width, height, orientation, deep, ordinary)
 
 
 def _lacks_only_its_end_marker(jpeg: bytes) -> bool:
-    """If no data is missing, then bytes put before the end marker can't change the pixels."""
-    fillers = (b"", b"\x5a" * 256, b"\xc3" * 256)
-    endings = (io.BytesIO(jpeg.rstrip(b"\xff") + filler + JPEG_END) for filler in fillers)
-    first, *others = (Image.open(each, formats=["JPEG"]).tobytes() for each in endings)
+    """If no image data is missing, padding before the end marker can't change the pixels."""
+    paddings = (b"", b"\x5a" * 256, b"\xc3" * 256)
+    files = (io.BytesIO(jpeg.rstrip(b"\xff") + padding + JPEG_END) for padding in paddings)
+    first, *others = (Image.open(file, formats=["JPEG"]).tobytes() for file in files)
     return all(other == first for other in others)
 
 
-def _stored_size(image: Any) -> tuple[int, int]:
-    if image.format == "TIFF":  # Only some versions of Pillow have turned `size` already.
-        return image.tag_v2[Tag.ImageWidth], image.tag_v2[Tag.ImageLength]
-    return image.size
-
-
 def _orientation(image: Any) -> int:
-    """From EXIF alone. Pillow's `getexif` would decode a PNG, and obey XMP, which viewers don't."""
-    if image.format == "TIFF":
-        tags = image.tag_v2
-    elif image.format == "BANDS":
-        tags = {Tag.Orientation: image.orientation}
-    elif "exif" in image.info:
-        tags = Image.Exif()
+    """Avoid Pillow's `getexif`: it decodes a PNG, and it obeys XMP data, which viewers ignore."""
+    tags = image.tag_v2 if image.format == "TIFF" else Image.Exif()
+    if image.format != "TIFF" and "exif" in image.info:
         try:
             tags.load(image.info["exif"])
-        except Exception:  # Viewers show such a picture as it is stored.
+        except Exception:  # Viewers don't rotate an image whose EXIF data is damaged.
             return 1
-    else:
-        return 1
-    return int(value) if (value := tags.get(Tag.Orientation)) in range(1, 9) else 1
+    return int(value) if (value := tags.get(Tag.Orientation, 1)) in range(1, 9) else 1
 
 
-def _is_deep(image: Any) -> bool:
-    """The mode doesn't tell: Pillow calls 16-bit colour "RGB"."""
-    if image.format == "BANDS":
-        return image.deep
-    return image.format == "PNG" and ";16" in image.tile[0][3]
+def _is_complete(image: Any, kind: str) -> bool:
+    """Whether the file ends as its format requires. An interrupted copy doesn't."""
+    size = image.fp.seek(0, os.SEEK_END)
+    image.fp.seek(max(size - 4096, 0))
+    tail: bytes = image.fp.read()
+    match kind:
+        case "JPEG":
+            return tail.rstrip(b"\0\r\n").endswith(JPEG_END)
+        case "PNG":
+            return tail[-8:-4] == b"IEND" and b"eXIf" not in tail
+        case "TIFF":
+            tags = image.tag_v2
+            starts = tags.get(Tag.StripOffsets) or tags.get(Tag.TileOffsets)
+            lengths = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts)
+            return bool(starts and lengths and starts[-1] + lengths[-1] <= size)
+        case "BMP":
+            codec, _, start, (_, stride, *_) = image.tile[0]
+            return bool(codec == "raw" and start + stride * image.height <= size)
+        case "AVIF" | "HEIF":
+            return _chunks_fill_file(image.fp, size)
+    return kind == "WEBP"  # Pillow checks a WebP's length when it opens the file.
 
 
-def _ends_well(image: Any, kind: str) -> bool:
-    """The common damage is a copy that was cut short."""
-    if kind == "WEBP":  # Opening it has checked its length.
-        return True
-    if kind == "BANDS":
-        return image.is_whole
-    size, tail = _tail(image.fp)
-    if kind == "JPEG":
-        return tail.rstrip(b"\0\r\n").endswith(JPEG_END)
-    if kind == "PNG":
-        return tail[-8:-4] == b"IEND" and b"eXIf" not in tail
-    if kind == "TIFF":
-        tags = image.tag_v2
-        starts = tags.get(Tag.StripOffsets) or tags.get(Tag.TileOffsets)
-        lengths = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts)
-        return bool(starts and lengths) and starts[-1] + lengths[-1] <= size
-    if kind == "BMP":
-        _, _, start, (_, stride, *_) = image.tile[0]
-        return image.tile[0][0] == "raw" and start + stride * image.height <= size
-    return kind in ("AVIF", "HEIF") and _boxes_fit(image.fp, size)
-
-
-def _boxes_fit(file: BinaryIO, size: int) -> bool:
-    """AVIF and HEIF files are a row of boxes, each of which starts with its length."""
+def _chunks_fill_file(file: IO[bytes], size: int) -> bool:
+    """An AVIF or HEIF file is a sequence of chunks, each of which starts with its length."""
     start = 0
     while start + 16 <= size:
         file.seek(start)
@@ -182,9 +172,3 @@ def _boxes_fit(file: BinaryIO, size: int) -> bool:
             return False
         start += length
     return start == size
-
-
-def _tail(file: BinaryIO) -> tuple[int, bytes]:
-    size = file.seek(0, os.SEEK_END)
-    file.seek(max(size - _TAIL, 0))
-    return size, file.read()

@@ -1,4 +1,4 @@
-"""Find the images that are both trained on and scored, under whatever name."""
+"""Find validation images that are also training images, even under another name."""
 
 import os
 from collections.abc import Sequence
@@ -11,15 +11,15 @@ from mmuda.datasets.images.copies import exact_copies
 from mmuda.datasets.images.headers import UnreadableImage
 from mmuda.datasets.pixels import read_pixels
 
-# Up to here pictures are compared too, which means decoding every one of them.
+# Comparing pixels means decoding every image, so larger sets are compared by their bytes only.
 _MAX_BYTES, _MAX_IMAGES = 1 << 30, 20_000
-# A side in pixels, and the largest difference there that saving again explains, of 255.
+# Two thumbnail sizes, each with the most grey levels by which re-saving changes a pixel.
 _COARSE, _COARSE_NOISE = 8, 6
 _FINE, _FINE_NOISE = 64, 16
 
 
 def find_overlap(scored: Sequence[Path], trained: Sequence[Path]) -> dict[Path, Path]:
-    """Each scored image with a training image that has its bytes, or is it re-saved or resized."""
+    """Map each scored image to an identical, re-saved or resized copy among the training images."""
     found = exact_copies(scored, trained)
     rest = [image for image in scored if image not in found]
     everything = [*rest, *trained]
@@ -27,22 +27,23 @@ def find_overlap(scored: Sequence[Path], trained: Sequence[Path]) -> dict[Path, 
         return found
     if sum(map(os.path.getsize, everything)) > _MAX_BYTES:
         return found
-    known = np.stack([_coarse(_thumbnail(image)) for image in trained])
+    trained_coarse = np.stack([_coarse(_thumbnail(image)) for image in trained])
     for image in rest:
         fine = _thumbnail(image)
         if np.ptp(fine) <= _FINE_NOISE:  # Blank frames all look alike.
             continue
-        gaps = np.abs(known - _coarse(fine)).max(axis=1)
-        for nearest in np.argsort(gaps)[:3]:  # From afar, so do a fixed camera's.
+        distances = np.abs(trained_coarse - _coarse(fine)).max(axis=1)
+        # A fixed camera's frames also match at the coarse size, so confirm at the fine size.
+        for nearest in np.argsort(distances)[:3]:
             other = trained[nearest]
-            if gaps[nearest] <= _COARSE_NOISE and _same(fine, _thumbnail(other)):
+            if distances[nearest] <= _COARSE_NOISE and _same(fine, _thumbnail(other)):
                 found[image] = other
                 break
     return found
 
 
 def _thumbnail(image: Path) -> np.ndarray:
-    """In grey, since JPEG keeps colour only roughly."""
+    """The thumbnail is grey, because JPEG stores colour only approximately."""
     try:
         grey = cv2.cvtColor(read_pixels(image), cv2.COLOR_BGR2GRAY)
     except UnreadableImage:
