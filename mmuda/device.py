@@ -52,7 +52,7 @@ def describe_device() -> str:
 
 
 def on_gpu() -> bool:
-    return get_device() == "cuda"
+    return bool(get_device() == "cuda")
 
 
 def _has_nvidia_gpu() -> bool:

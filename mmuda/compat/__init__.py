@@ -1,4 +1,4 @@
 """Patches that let mmcv, mmdet and mmengine run on a current Python and torch.
 
-Each module mends one break, and does so when it is imported.
+Each module applies its patches when it is imported.
 """

@@ -35,10 +35,8 @@ class ExportedDetector:
                 f"{folder} is not a folder with {CONFIG_FILE} and {WEIGHTS_FILE}. Give the folder "
                 "of a finished run, or make one from a checkpoint with `mmuda export`."
             )
-        self.spec, checkpoint = (
-            DetectorSpec.from_config(read_config(config)),
-            read_checkpoint(weights),
-        )
+        self.spec = DetectorSpec.from_config(read_config(config))
+        checkpoint = read_checkpoint(weights)
         init_default_scope("mmdet")
         self.classes = classes_of(checkpoint)
         self.predictor = Predictor.from_weights(self.spec.model, checkpoint["state_dict"], weights)

@@ -10,6 +10,7 @@ from mmuda.config.pipelines import LOADER, inference_pipeline, with_our_decoder
 from mmuda.datasets.loading import LoadPixels
 from mmuda.inference.drawing import palette
 
+_REGISTRIES = (MODELS, TASK_UTILS, TRANSFORMS)
 _STOCK_PACKAGES = ("mmcv", "mmdet", "mmengine", "torch")
 
 
@@ -61,13 +62,10 @@ class DetectorSpec:
 
     @property
     def custom_modules(self) -> list[str]:
-        """What must be imported for the types that stock mmdet lacks, be they ours or the
-        user's."""
+        """The modules, ours or the user's, that define the types which stock mmdet lacks."""
         types = (node.get("type") for node in walk([self.model, self.pipeline]))
         names = {name for name in types if isinstance(name, str)} - {LOADER}
-        kinds = (
-            registry.get(name) for name in names for registry in (MODELS, TASK_UTILS, TRANSFORMS)
-        )
+        kinds = (registry.get(name) for name in names for registry in _REGISTRIES)
         modules = {kind.__module__ for kind in kinds if kind}
         return sorted(name for name in modules if name.partition(".")[0] not in _STOCK_PACKAGES)
 
@@ -105,12 +103,12 @@ class DetectorSpec:
 
 def _plain_model(model: Settings) -> Settings:
     """A copy that downloads nothing, and that has plain convolutions in place of `DSSConv`."""
-    model = _without_scopes(plain(model))
-    without_pretrained(model)
-    for node in walk(model):
+    copy: Settings = _without_scopes(plain(model))
+    without_pretrained(copy)
+    for node in walk(copy):
         if (node.get("conv_cfg") or {}).get("type") == "DSSConv":
             del node["conv_cfg"]
-    return model
+    return copy
 
 
 def _without_scopes[Part](part: Part) -> Part:

@@ -4,15 +4,7 @@ Exports name these modules in their `custom_imports`, so a module that registers
 Importing this package registers the layers, and mends mmdet's own models.
 """
 
-from mmuda.compat import (
-    centernet_head,
-    checkpointing,
-    crowddet,
-    masked_convolution,
-    paa_head,
-    ssd_head,
-    sync_batch_norm,
-)
+from mmuda.compat import checkpointing, crowddet, dense_heads, sync_batch_norm
 from mmuda.models import context, dinov2, domain_losses, vgg
 from mmuda.models.adapter import Adapter
 from mmuda.models.dss import convert_to_dss

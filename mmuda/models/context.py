@@ -85,9 +85,8 @@ class Context(nn.Module):
         probability = head.discriminator(self._maps[tap]).sigmoid()
         entropy = torch.special.entr(probability) + torch.special.entr(1 - probability)
         base, slope = _FAVOURING[favoured]
-        factor = (base + slope * entropy) / (
-            base + slope * math.log(2) if self.neutral_start else 1
-        )
+        undecided = base + slope * math.log(2) if self.neutral_start else 1
+        factor: Tensor = (base + slope * entropy) / undecided
         return factor[:, None] if factor.ndim == 3 else factor[:, None, None, None]
 
     def _keep_images(self, _extractor: nn.Module, inputs: tuple[Any, Tensor]) -> None:

@@ -114,7 +114,7 @@ class DINOv2(nn.Module):
         if path.exists():
             tokens, seconds = torch.load(path, weights_only=True)
             self.reused_seconds += seconds
-            return tokens
+            return torch.as_tensor(tokens)
         began = time.monotonic()
         tokens = self._encode(pixels)
         if self._room > 0:
@@ -135,7 +135,7 @@ class DINOv2(nn.Module):
             block.attn.fused_attn = not in_bfloat16
         tokens = self.vit.forward_features(pixels)[:, self.vit.num_prefix_tokens :]
         tokens = tokens.to(torch.bfloat16) if in_bfloat16 else tokens
-        return tokens.unflatten(1, (pixels.shape[2] // PATCH, -1)).permute(0, 3, 1, 2)
+        return torch.unflatten(tokens, 1, (pixels.shape[2] // PATCH, -1)).permute(0, 3, 1, 2)
 
 
 @MODELS.register_module()
@@ -145,9 +145,7 @@ class TokenPyramid(nn.Module):
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         self.narrow = nn.Sequential(
-            nn.Conv2d(in_channels, out_channels, 1),
-            nn.GroupNorm(8, out_channels),
-            nn.GELU(),
+            nn.Conv2d(in_channels, out_channels, 1), nn.GroupNorm(8, out_channels), nn.GELU()
         )
         self.enlarge = nn.ConvTranspose2d(out_channels, out_channels, 2, 2)
         self.levels = nn.ModuleList(

@@ -24,11 +24,11 @@ class _Discriminator(nn.Module):
         self.context_channels = width
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.classifier(self.trunk(features)).float().squeeze(1)
+        return torch.squeeze(self.classifier(self.trunk(features)).float(), 1)
 
     def context(self, features: Tensor) -> Tensor:
         """The last hidden layer, averaged over the image: (N, context_channels)."""
-        hidden = self.trunk(features)
+        hidden: Tensor = self.trunk(features)
         return hidden.flatten(2).mean(2) if hidden.ndim > 2 else hidden
 
 
@@ -50,10 +50,8 @@ class PixelDiscriminator(_Discriminator):
         trunk: list[nn.Module] = []
         for inputs, outputs in pairwise([in_channels, *channels]):
             trunk += [nn.Conv2d(inputs, outputs, kernel, 1, kernel // 2), nn.LeakyReLU(slope)]
-        logits = domains if domains > 2 else 1
-        super().__init__(
-            trunk, nn.Conv2d(channels[-1], logits, kernel, 1, kernel // 2), channels[-1]
-        )
+        classifier = nn.Conv2d(channels[-1], domains if domains > 2 else 1, kernel, 1, kernel // 2)
+        super().__init__(trunk, classifier, channels[-1])
 
 
 @MODELS.register_module()
@@ -109,7 +107,7 @@ class RandomFusion(nn.Module):
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
         with torch.autocast(first.device.type, enabled=False):  # The sums would overflow fp16.
             product = (first.float() @ self.first) * (second.float() @ self.second)
-        return product / self.first.shape[1] ** 0.5
+        return product.div(self.first.shape[1] ** 0.5)
 
 
 class DomainHead(nn.Module):
@@ -145,7 +143,7 @@ class DomainHead(nn.Module):
     def read_rois(self, detector: Any, rois: RoIs) -> Tensor:
         if self.fusion is None:
             return rois.vectors
-        return self.fusion(rois.vectors, detector.context.vectors()[rois.image])
+        return self.fusion.forward(rois.vectors, detector.context.vectors()[rois.image])
 
 
 def build_heads(detector: BaseDetector, heads: Mapping[str, Any]) -> dict[str, DomainHead]:

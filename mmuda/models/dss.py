@@ -24,9 +24,9 @@ class DSSConv(nn.Conv2d):
     """A `Conv2d` whose weight gradient `g` becomes `g - strength * <g, U> U`, with `U = W / |W|`.
 
     That is the paper's Equation 4, with `strength` as λ. In `project` mode the layer convolves with
-    `W` itself. In `normalize` mode (Equations 5 to 12) it convolves with `scale * U`.
-    By default `scale` is the norm of the weights as they are loaded or
-    initialised, which keeps a pretrained network's function; the paper's literal form is 1.
+    `W` itself. In `normalize` mode (Equations 5 to 12) it convolves with `scale * U`. By default,
+    `scale` is the norm of the weights as they are loaded or initialised, which keeps a pretrained
+    network's function. In the paper's literal form it is 1.
     """
 
     mode: str
@@ -63,7 +63,8 @@ class DSSConv(nn.Conv2d):
         weight: Tensor = self.weight
         if self.mode == "normalize" or (weight.requires_grad and torch.is_grad_enabled()):
             weight = _Suppress.apply(weight, self.strength, self._buffers.get(SCALE))
-        return self._conv_forward(input, weight, self.bias)
+        output: Tensor = self._conv_forward(input, weight, self.bias)
+        return output
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         if self.mode == "normalize" and prefix + "weight" in state:

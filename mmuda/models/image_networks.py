@@ -27,7 +27,7 @@ class ResidualBlock(nn.Sequential):
         super().__init__(*normed(first), *normed(second)[:2], nn.Dropout(dropout))
 
     def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+        return input.add(super().forward(input))
 
 
 def init_gan_weights(network: nn.Module) -> None:

@@ -20,8 +20,8 @@ class Tap(NamedTuple):
     level: int | None  # Which of the module's outputs, if it has several.
     channels: int
 
-    def pick(self, output: Any) -> Tensor:
-        return output if self.level is None else output[self.level]
+    def pick(self, output: Tensor | Sequence[Tensor]) -> Tensor:
+        return output if isinstance(output, Tensor) else output[self.level or 0]
 
 
 class _AllRead(Exception):

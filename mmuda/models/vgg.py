@@ -11,10 +11,8 @@ from torchvision.models import vgg
 
 from mmuda.errors import UserError
 
-_FC_NAMES = (
-    ("pre_logits.fc1", "pre_logits.fc2"),
-    ("classifier.0", "classifier.3"),
-)  # timm's, torchvision's
+# The names of fc6 and fc7 in timm's and in torchvision's checkpoints.
+_FC_NAMES = (("pre_logits.fc1", "pre_logits.fc2"), ("classifier.0", "classifier.3"))
 
 
 @MODELS.register_module()

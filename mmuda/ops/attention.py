@@ -30,4 +30,5 @@ def ms_deform_attn_backward(
 
 
 def _attend(shapes: Tensor, value: Tensor, at: Tensor, weights: Tensor) -> Tensor:
-    return multi_scale_deformable_attn_pytorch(value, shapes, at, weights)
+    output: Tensor = multi_scale_deformable_attn_pytorch(value, shapes, at, weights)
+    return output

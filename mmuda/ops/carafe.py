@@ -34,10 +34,7 @@ def _reassemble(
     padded = pad(features, [kernel_size // 2] * 4).unflatten(1, (group_size, -1))
     weights = kernels.reshape(images, group_size, -1, 1, height, scale_factor, width, scale_factor)
     # One kernel position at a time: unfolding would hold kernel_size² copies of the features.
-    terms = (
-        padded[..., y : y + height, None, x : x + width, None] * weight
-        for (y, x), weight in zip(
-            product(range(kernel_size), repeat=2), weights.unbind(2), strict=True
-        )
-    )
-    return sum(terms, next(terms)).reshape(images, channels, *kernels.shape[2:])
+    output = features.new_zeros(())
+    for at, (y, x) in enumerate(product(range(kernel_size), repeat=2)):
+        output = output + padded[..., y : y + height, None, x : x + width, None] * weights[:, :, at]
+    return output.reshape(images, channels, *kernels.shape[2:])

@@ -51,20 +51,12 @@ def deform_conv_backward_parameters(
     _ones: Tensor,
     **options: int,
 ) -> None:
-    if not scratch.numel():  # The weight alone needs a gradient, which is the same at any weight.
-        grad_features, grad_offset = torch.empty_like(features), torch.empty_like(offset)
-        deform_conv_backward_input(
-            features,
-            offset,
-            grad_output,
-            grad_features,
-            grad_offset,
-            grad_weight,
-            scratch,
-            **options,
-        )
-    grad_weight.copy_(scratch)
-    scratch.resize_(0)
+    if scratch.numel():
+        grad_weight.copy_(scratch)
+        scratch.resize_(0)
+    else:  # Only the weight needs a gradient. The op is linear in it, so any weight gives the same.
+        convolve = partial(_deformable(options), features.float(), offset.float())
+        write_gradients(convolve, [grad_weight], [grad_weight], grad_output)
 
 
 def modulated_deform_conv_forward(
@@ -139,7 +131,7 @@ def _modulated(
     offset: Tensor,
     mask: Tensor,
 ) -> Tensor:
-    return deform_conv2d(
+    output: Tensor = deform_conv2d(
         features,
         _read_as(offset, output_size),
         weight,
@@ -149,9 +141,10 @@ def _modulated(
         dilation=(options["dilation_h"], options["dilation_w"]),
         mask=_read_as(mask, output_size),
     )
+    return output
 
 
 def _read_as(maps: Tensor, size: torch.Size) -> Tensor:
     """DyHead passes offsets and masks that are larger than the output. mmcv's kernel then reads
     the start of each image's memory, and DyHead's published weights were trained that way."""
-    return maps.flatten(1)[:, : maps.shape[1] * size.numel()].unflatten(1, (-1, *size))
+    return maps.flatten(1)[:, : maps.shape[1] * size.numel()].reshape(len(maps), -1, *size)

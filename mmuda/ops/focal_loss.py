@@ -28,5 +28,5 @@ def _focal_loss(
 ) -> Tensor:
     """The label one past the last class is the background."""
     one_hot = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
-    loss = torchvision.ops.sigmoid_focal_loss(logits.float(), one_hot.float(), alpha, gamma)
+    loss: Tensor = torchvision.ops.sigmoid_focal_loss(logits.float(), one_hot.float(), alpha, gamma)
     return loss * weight[labels, None] if weight.numel() else loss

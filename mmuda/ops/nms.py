@@ -11,7 +11,8 @@ _LINEAR, _GAUSSIAN = 1, 2  # mmcv's numbers for soft-NMS's methods. 0 is greedy.
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    return torchvision.ops.nms(_widened(boxes, offset), scores.float(), iou_threshold)
+    kept: Tensor = torchvision.ops.nms(_widened(boxes, offset), scores.float(), iou_threshold)
+    return kept
 
 
 def softnms(
@@ -71,4 +72,4 @@ def _iou(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     sides = np.minimum(box[2:, None], others[2:]) - np.maximum(box[:2, None], others[:2])
     shared = sides.clip(min=0).prod(0)
     union = (box[2:] - box[:2]).prod() + (others[2:] - others[:2]).prod(0) - shared
-    return shared / union.clip(min=np.finfo(np.float32).tiny)
+    return np.asarray(shared / union.clip(min=np.finfo(np.float32).tiny))

@@ -134,7 +134,8 @@ def test_a_slow_stage_saves_by_the_clock(scenes, tmp_path, monkeypatch):
 
 
 def test_the_soak_script_loses_nothing_to_sigkill(scenes, tmp_path):
-    config = short_config(tmp_path / "c.py", scenes, "val_dataloader = None")
+    extra = "val_dataloader = None\ntrain_cfg = dict(max_iters=24)"
+    config = short_config(tmp_path / "c.py", scenes, extra)
     command = [sys.executable, "-m", "benchmarks.soak", config, "--out", tmp_path, "--kills", "4"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-3000:]
@@ -165,6 +166,7 @@ def poisoning(monkeypatch, is_bad):
 
 def test_a_non_finite_loss_skips_its_step_and_several_stop_the_run(scenes, tmp_path, monkeypatch):
     calls = poisoning(monkeypatch, lambda call: call == 2 or call > 3)
+    monkeypatch.setattr(resume_points, "_SHORTEST_GAP_ITERS", 1)
     options = {"stages.global_align.train_cfg.max_iters": 12}
     with pytest.raises(UserError, match=r"5 steps .* loss_alignment is not finite on .*clear/\d+"):
         train(short_config(tmp_path / "c.py", scenes), work_dir=tmp_path, cfg_options=options)

@@ -12,6 +12,8 @@ from huggingface_hub import hf_hub_download
 from mmengine.structures import InstanceData
 from PIL import Image
 
+from mmuda.apis import evaluate, export
+from mmuda.datasets.scenes import write_scenes
 from mmuda.engine.stage import processing
 from mmuda.errors import UserError
 from mmuda.methods.self_training import labeller_stage
@@ -161,17 +163,35 @@ def test_cached_feature_maps_equal_fresh_ones_and_stay_within_the_limit():
     assert len(backbone._cache) == 2
 
 
-def test_metas_weights_give_the_features_of_timms_own_conversion():
-    ours, pixels, name = (
-        DINOv2("small"),
-        torch.randn(1, 3, 56, 84),
-        "vit_small_patch14_dinov2.lvd142m",
-    )
-    try:  # Only the downloads may skip the test. Weights that load wrongly must fail it.
-        for repository in ("facebook/dinov2-small", f"timm/{name}"):
-            hf_hub_download(repository, "model.safetensors")
-    except OSError as error:
+def download_or_skip(repository):
+    """Only a failed download skips a test. Weights that load wrongly must fail it."""
+    try:
+        hf_hub_download(repository, "model.safetensors")
+    except Exception as error:  # The hub client raises its HTTP library's errors too.
         pytest.skip(f"needs Hugging Face: {error}")
+
+
+def test_auto_gains_ten_points_in_fog(quick_adapt, trained, tmp_path):
+    download_or_skip("facebook/dinov2-small")
+    val = write_scenes(tmp_path / "foggy_val", 30, foggy=True, seed=[3])
+    options = {
+        "guard": dict(images=24, checks=1),
+        "stages.labeller.adapter.crop": (9, 15),
+        "stages.labeller.train_cfg": dict(max_iters=60, warmup_iters=60),
+        "stages.labeller.model.train_cfg.rcnn.sampler.num": 32,
+    }
+    settings = dict(method="auto", iters=32, select="guard", cfg_options=options)
+    quick_adapt(tmp_path / "run", weights=trained / "source/final.pth", **settings)
+    export(trained / "source/final.pth", tmp_path / "unadapted")
+    before, after = (evaluate(tmp_path / name, val)["ap50"] for name in ("unadapted", "run"))
+    assert after > before + 10
+
+
+def test_metas_weights_give_the_features_of_timms_own_conversion():
+    name = "vit_small_patch14_dinov2.lvd142m"
+    for repository in ("facebook/dinov2-small", f"timm/{name}"):
+        download_or_skip(repository)
+    ours, pixels = DINOv2("small"), torch.randn(1, 3, 56, 84)
     ours.init_weights()
     reference = timm.create_model(name, pretrained=True, dynamic_img_size=True)
     [expected] = reference.forward_intermediates(pixels, 1, norm=True, intermediates_only=True)

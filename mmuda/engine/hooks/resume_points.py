@@ -17,6 +17,7 @@ from mmuda.engine.stage.trainer import StageTrainer
 
 RESUME_PATTERN = "resume_*.pth"
 _LONGEST_GAP_SECONDS = 14 * 60
+_SHORTEST_GAP_ITERS = 10  # Saving takes about as long as a step.
 
 
 class Stopped(KeyboardInterrupt):
@@ -27,8 +28,7 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def handling_signals(handler: Any) -> Iterator[None]:
-    """Handle SIGINT and SIGTERM. Only the main thread can, so in another thread this does
-    nothing."""
+    """Handle SIGINT and SIGTERM. This does nothing outside the main thread, which alone can."""
     main = threading.current_thread() is threading.main_thread()
     stops = (signal.SIGINT, signal.SIGTERM) if main else ()
     earlier = {stop: signal.signal(stop, handler) for stop in stops}
@@ -84,7 +84,7 @@ class ResumePointHook(Hook):
         votes = torch.tensor([self.signal, late])
         all_reduce(votes, "max")
         stop, late = votes.tolist()
-        due = late or done - self._saved_iter >= runner.max_iters // 10
+        due = late or done - self._saved_iter >= max(runner.max_iters // 10, _SHORTEST_GAP_ITERS)
         if not all(wrapper.should_update() for wrapper in runner.wrappers):
             return  # Partly accumulated gradients can't be saved.
         # Don't save weights that may be what makes the loss non-finite.

@@ -30,9 +30,8 @@ def check_stages(stages: Sequence[StageSpec], classes: list[str]) -> None:
             note = f"; skipped {some_of(skipped, 100)}, which aren't plain ones" if skipped else ""
             say(f"{stage.name}: DSS in {len(converted)} convolutions{note}")
         # The other stages start from weights that don't exist yet.
-        if (stage is first or not stage.kind.trains_detector) and not StageResult.read(
-            stage.folder
-        ):
+        starts_afresh = stage is first or not stage.kind.trains_detector
+        if starts_afresh and not StageResult.read(stage.folder):
             stage.kind.check(stage, model, classes)
 
 

@@ -88,8 +88,7 @@ class StagedRunner:
         return score_checkpoint(self.cfg, tta=tta)
 
     def _prepare(self, held: ExitStack) -> tuple[DetectorSpec, list[StageSpec]]:
-        """Check all that can be checked, and only then write to the folder. `held` gets its
-        lock."""
+        """Check everything first, and only then write to the folder. `held` keeps its lock."""
         cfg, folder, taken = self.cfg, self.folder, self._names_to_write()
         resuming = cfg.get("resume") and folder.config.exists()
 
@@ -140,9 +139,8 @@ class StagedRunner:
             if not (result := StageResult.read(stage.folder)):
                 later_iters = sum(later.max_iters for later in stages[number:])
                 bar = ProgressHook(f"{number}/{len(stages)} {stage.name}", later_iters)
-                result = train_or_reuse(
-                    stage, self._resume_point(stage), bar if self.quiet else None
-                )
+                resume_from = self._resume_point(stage)
+                result = train_or_reuse(stage, resume_from, bar if self.quiet else None)
                 on_main_rank(partial(result.write, stage.folder))
                 remove_resume_points(stage.folder)
                 gc.collect()  # A trainer and its loops refer to each other, and hold the model.
@@ -153,11 +151,9 @@ class StagedRunner:
 
     def _resume_point(self, stage: StageSpec) -> str | None:
         resume = self.cfg.get("resume")
-        if (
-            isinstance(resume, str)
-            and read_checkpoint(resume)["meta"].get("stage", SOURCE) == stage.name
-        ):
-            return resume
+        meta = read_checkpoint(resume)["meta"] if isinstance(resume, str) else None
+        if meta is not None and meta.get("stage", SOURCE) == stage.name:
+            return str(resume)
         latest = latest_checkpoint(stage.folder) if resume else None
         return str(latest) if latest else None
 
@@ -180,9 +176,8 @@ class StagedRunner:
 
         def write() -> None:
             exported = _selected_detector(choice.stage, stages, detector)
-            export_detector(
-                exported, read_checkpoint(choice.checkpoint)["state_dict"], self.folder.path
-            )
+            state = read_checkpoint(choice.checkpoint)["state_dict"]
+            export_detector(exported, state, self.folder.path)
             write_run_report(FinishedRun(self.cfg, detector, exported, stages, results, summary))
             write_json(self.folder.summary, summary)
 

@@ -71,12 +71,6 @@ class DataStream(SupervisedLoader):
         self.recent_images: list[str] = []
         self._pass: Generator[Any] | None = None
 
-    @property
-    def endless(self) -> bool:
-        return isinstance(self.loader.sampler, InfiniteSampler) or isinstance(
-            getattr(self.loader.batch_sampler, "sampler", None), InfiniteSampler
-        )
-
     def __iter__(self) -> Iterator[Any]:
         """The rest of the current pass through the data."""
         self._pass = self._rest_of_pass()
@@ -122,7 +116,7 @@ class DataStream(SupervisedLoader):
     def _keys(self, start: int) -> Iterator[list[_Key]]:
         order: Any = self.loader.batch_sampler
         sampler: Any = getattr(order, "sampler", self.loader.sampler)
-        if self.endless:
+        if isinstance(sampler, InfiniteSampler):
             # Ranks take turns in one stream of batches, so their number doesn't change the stream.
             sampler.rank, sampler.world_size = 0, 1
             sampler.indices = sampler._indices_of_rank()

@@ -72,9 +72,8 @@ def take_snapshot(
         checkpoint["adapter"] = trainer.model.state_without_detector()
     if resumable:
         checkpoint["optimizer"] = plain(trainer.optim_wrapper.state_dict())
-        checkpoint[
-            "param_schedulers"
-        ] = [  # OneCycleLR's state holds a function, which can't be saved.
+        # OneCycleLR's state holds a function, which can't be saved.
+        checkpoint["param_schedulers"] = [
             {key: value for key, value in each.state_dict().items() if not callable(value)}
             for each in _schedulers(trainer)
         ]

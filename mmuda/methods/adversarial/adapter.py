@@ -74,10 +74,8 @@ class JointAdversarial(Adapter):
                 maps = self.detector.extract_feat(images.pixels)
             if domain != TARGET:
                 detection += self._detection_losses(images, maps)
-            domain_losses.append(
-                (1 / len(domains), self._domain_losses(tapped, maps, images, domain))
-            )
-        return _sum([*detection, *domain_losses])
+            domain_losses.append(self._domain_losses(tapped, maps, images, domain))
+        return _sum([*detection, *((1 / len(domains), each) for each in domain_losses)])
 
     def _detection_losses(
         self, images: Images, maps: Sequence[Tensor]
@@ -115,7 +113,7 @@ class JointAdversarial(Adapter):
 
 
 def _sum(weighted: Iterable[tuple[float, Losses]]) -> Losses:
-    """mmdet gives some losses level by level, and some figures that aren't losses."""
+    """The weighted sum of each loss. mmdet also gives lists of losses, and accuracies."""
     total: dict[str, Any] = {}
     for weight, losses in weighted:
         for name, value in losses.items():

@@ -77,9 +77,8 @@ class RegionAlignment(Adapter):
             with torch.no_grad():
                 generated = self.decoders[domain](regions.features)
             discriminator = self.discriminators[domain]
-            errors = _soft_label_loss(
-                discriminator(regions.patches), _REAL
-            ) + weights * _soft_label_loss(discriminator(generated), _FAKE)
+            on_real = _soft_label_loss(discriminator(regions.patches), _REAL)
+            errors = on_real + weights * _soft_label_loss(discriminator(generated), _FAKE)
             losses[f"loss_discriminator_{domain}"] = self.regions * mean_or_zero(errors)
         return losses
 
@@ -89,11 +88,11 @@ class RegionAlignment(Adapter):
         return {"loss_estimator": mean_or_zero(real) + mean_or_zero(fake)}
 
     def decoder_losses(self, mined: MinedBatch) -> Losses:
-        return {
-            f"loss_decoder_{domain}": self.regions
-            * mean_or_zero(weights * self._generator_loss(domain, regions.features.detach()))
-            for domain, regions, weights in self._weighted(mined)
-        }
+        losses = {}
+        for domain, regions, weights in self._weighted(mined):
+            errors = weights * self._generator_loss(domain, regions.features.detach())
+            losses[f"loss_decoder_{domain}"] = self.regions * mean_or_zero(errors)
+        return losses
 
     def detector_losses(self, mined: MinedBatch) -> Losses:
         with self.reusing(mined.maps):
@@ -102,18 +101,16 @@ class RegionAlignment(Adapter):
         as_source = self._generator_loss("source", mined.target.features)
         as_source = self._source_likeness(mined.target) * as_source
         gap = mean_or_zero(as_target) + self.regions * mean_or_zero(as_source)
-        return losses | {"loss_alignment": self.weight * gap}
+        return {**losses, "loss_alignment": self.weight * gap}
 
     def _weighted(self, mined: MinedBatch) -> list[tuple[str, Regions, Any]]:
-        return [
-            ("source", mined.source, 1),
-            ("target", mined.target, self._source_likeness(mined.target)),
-        ]
+        likeness = self._source_likeness(mined.target)
+        return [("source", mined.source, 1), ("target", mined.target, likeness)]
 
     @torch.no_grad()
     def _source_likeness(self, target: Regions) -> Tensor:
         """How much each target region looks like the source's, from 0 to 1."""
-        return self.estimator(target.features).float().sigmoid().mean(1)
+        return torch.sigmoid(self.estimator(target.features).float()).mean(1)
 
     def _generator_loss(self, domain: str, features: Tensor) -> Tensor:
         return _soft_label_loss(self.discriminators[domain](self.decoders[domain](features)), _SURE)

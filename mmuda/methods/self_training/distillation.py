@@ -41,10 +41,8 @@ def distillation_losses(
         proposals = student.rpn_head.predict_by_feat(*outputs, batch_img_metas=metas, cfg=cfg)
         rois = _sample_rois(student.roi_head, proposals, truths)
         roi_targets = teacher.roi_head._bbox_forward(teacher_maps, rois)
-    return {
-        **_rpn_losses(student.rpn_head, outputs, rpn_targets, truths, metas),
-        **_roi_losses(student.roi_head._bbox_forward(maps, rois), roi_targets),
-    }
+    losses = _rpn_losses(student.rpn_head, outputs, rpn_targets, truths, metas)
+    return losses | _roi_losses(student.roi_head._bbox_forward(maps, rois), roi_targets)
 
 
 def _rpn_losses(rpn: Any, outputs: Any, targets: Any, truths: Any, metas: Any) -> Losses:
@@ -72,11 +70,12 @@ def _by_anchor(outputs: Sequence[Sequence[Tensor]]) -> list[Tensor]:
 
 def _sample_rois(head: Any, proposals: list[InstanceData], truths: list[InstanceData]) -> Tensor:
     sampled = []
-    for found, truth in zip(proposals, truths, strict=True):
-        priors = InstanceData(priors=found.bboxes)
+    for image, truth in zip(proposals, truths, strict=True):
+        priors = InstanceData(priors=image.bboxes)
         assigned = head.bbox_assigner.assign(priors, truth)
         sampled.append(head.bbox_sampler.sample(assigned, priors, truth).priors)
-    return bbox2roi(sampled)
+    rois: Tensor = bbox2roi(sampled)
+    return rois
 
 
 def _roi_losses(outputs: dict[str, Tensor], targets: dict[str, Tensor]) -> Losses:
@@ -85,8 +84,6 @@ def _roi_losses(outputs: dict[str, Tensor], targets: dict[str, Tensor]) -> Losse
     labels = probabilities.argmax(1)
     gaps = (outputs["bbox_pred"] - targets["bbox_pred"]).unflatten(1, (-1, 4))[labels < classes]
     own = labels[labels < classes].clamp(max=gaps.shape[1] - 1)  # One box may serve all classes.
-    return {
-        "loss_soft_cls": cross_entropy(outputs["cls_score"], probabilities, reduction="sum")
-        / count,
-        "loss_soft_bbox": gaps[torch.arange(len(own)), own].abs().sum() / count,
-    }
+    classification = cross_entropy(outputs["cls_score"], probabilities, reduction="sum")
+    regression = gaps[torch.arange(len(own)), own].abs().sum()
+    return {"loss_soft_cls": classification / count, "loss_soft_bbox": regression / count}

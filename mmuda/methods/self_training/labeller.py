@@ -96,9 +96,8 @@ class Labeller(Adapter):
     def pseudo_labelled(self, batch: dict[str, Any]) -> list[_Example]:
         examples, teacher = [], self.teacher.eval()
         for tokens, sample in self._encode(batch):
-            [detections] = Predictor(teacher).predict_features(
-                teacher.neck([tokens[None]]), [sample]
-            )
+            features = teacher.neck([tokens[None]])
+            [detections] = Predictor(teacher).predict_features(features, [sample])
             dropped = nn.functional.dropout2d(tokens[None], self.dropout)[0]
             examples.append((dropped, detections[detections.scores > self.threshold]))
         return examples
@@ -107,7 +106,7 @@ class Labeller(Adapter):
         maps, samples = zip(*(self._augment(*example) for example in examples), strict=True)
         batch = torch.stack(maps).contiguous(memory_format=torch.channels_last)
         with self.reusing(self.detector.neck([batch])):
-            return self.detector.loss(None, list(samples))
+            return dict(self.detector.loss(None, list(samples)))
 
     def _encode(self, batch: dict[str, Any]) -> list[tuple[Tensor, DetDataSample]]:
         encoded = []

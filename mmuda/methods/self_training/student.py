@@ -105,16 +105,14 @@ class SelfTraining(Adapter):
         ]
         samples = [*source["data_samples"], *target["data_samples"]]
         batch = self.data_preprocessor(dict(inputs=inputs, data_samples=samples), True)
-        return _StudentBatch(
-            batch["inputs"], batch["data_samples"], len(source["inputs"]), teacher_maps
-        )
+        return _StudentBatch(batch["inputs"], batch["data_samples"], len(transferred), teacher_maps)
 
     def losses(self, batch: _StudentBatch) -> Losses:
         pixels, samples, sources, teacher_maps = batch
         boxes = [len(sample.gt_instances) for sample in samples[sources:]]
         count = {"target_boxes": torch.tensor(boxes).float()}
         if not self.soft:
-            return self.detector.loss(pixels, samples) | count
+            return {**self.detector.loss(pixels, samples), **count}
         maps = self.detector.extract_feat(pixels)
         with self.reusing([level[:sources] for level in maps]):
             losses = self.detector.loss(pixels[:sources], samples[:sources])
@@ -122,7 +120,7 @@ class SelfTraining(Adapter):
         padded = [_pad_like(level, own) for level, own in zip(teacher_maps, maps, strict=True)]
         target = [level[sources:] for level in maps]
         soft = distillation_losses(self.detector, target, self.teacher, padded, samples[sources:])
-        return losses | soft | count
+        return {**losses, **soft, **count}
 
     @property
     def teacher(self) -> Any:

@@ -48,31 +48,23 @@ class CycleGAN(Adapter):
         self.register_buffer("remembered", torch.tensor(0))
 
     def optimized_parts(self) -> dict[str, nn.Module]:
-        return dict(
-            generators=self.detector.generators, discriminators=self.detector.discriminators
-        )
+        return {name: getattr(self.detector, name) for name in ("generators", "discriminators")}
 
     def prepare(self, *batches: dict[str, Any]) -> Any:
         crops = (torch.cat([self._crop(image) for image in each["inputs"]]) for each in batches)
         real = dict(zip(DOMAINS, crops, strict=True))
-        fake = {
-            domain: self.detector.generators[domain](real[_OTHER[domain]]) for domain in DOMAINS
-        }
-        return Translations(real, fake)
+        into = self.detector.generators
+        return Translations(real, {name: into[name](real[_OTHER[name]]) for name in DOMAINS})
 
     def generator_losses(self, images: Translations) -> Losses:
         real, fake = images
         into = self.detector.generators
-        terms = {
-            "loss_adversarial": [self._least_squares(domain, fake[domain], 1) for domain in DOMAINS]
-        }
+        terms = {"loss_adversarial": [self._least_squares(name, fake[name], 1) for name in DOMAINS]}
         if self.cycle:
-            errors = (
-                l1_loss(into[domain](fake[_OTHER[domain]]), real[domain]) for domain in DOMAINS
-            )
+            errors = (l1_loss(into[name](fake[_OTHER[name]]), real[name]) for name in DOMAINS)
             terms["loss_cycle"] = [self.cycle * error for error in errors]
         if self.identity:
-            errors = (l1_loss(into[domain](real[domain]), real[domain]) for domain in DOMAINS)
+            errors = (l1_loss(into[name](real[name]), real[name]) for name in DOMAINS)
             terms["loss_identity"] = [self.identity * error for error in errors]
         return {name: first + second for name, (first, second) in terms.items()}
 
@@ -80,21 +72,16 @@ class CycleGAN(Adapter):
         losses = {}
         for index, domain in enumerate(DOMAINS):
             fakes = torch.stack([self._or_earlier(fake, index) for fake in images.fake[domain]])
-            errors = self._least_squares(domain, images.real[domain], 1) + self._least_squares(
-                domain, fakes.detach(), 0
-            )
-            losses[f"loss_discriminator_{domain}"] = errors / 2
+            on_real = self._least_squares(domain, images.real[domain], 1)
+            on_fake = self._least_squares(domain, fakes.detach(), 0)
+            losses[f"loss_discriminator_{domain}"] = (on_real + on_fake) / 2
         return losses
 
     @torch.no_grad()
     def remember(self, batches: Sequence[Translations]) -> None:
         for images in batches if len(self.history) else ():
-            mine = (
-                torch.stack([images.fake[domain] for domain in DOMAINS], 1)
-                .contiguous()
-                .nan_to_num()
-            )
-            for fakes in torch.cat(all_gather(mine)):
+            own = torch.stack([images.fake[domain] for domain in DOMAINS], 1)
+            for fakes in torch.cat(all_gather(own.contiguous().nan_to_num())):
                 self.history[self.remembered % len(self.history)] = fakes
                 self.remembered += 1
 
@@ -104,7 +91,7 @@ class CycleGAN(Adapter):
         return self.history[random.randrange(known), domain] if earlier else fake
 
     def _least_squares(self, domain: str, images: Tensor, wanted: float) -> Tensor:
-        return (self.detector.discriminators[domain](images).float() - wanted).square().mean()
+        return torch.square(self.detector.discriminators[domain](images).float() - wanted).mean()
 
     def _crop(self, image: Tensor) -> Tensor:
         pixels = padded_to(self.detector.scaled(image), self.crop, self.crop)

@@ -30,7 +30,7 @@ class Generator(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         fine = self.first(pixels)
         generated = self.middle(fine)[..., : pixels.shape[2], : pixels.shape[3]]
-        return self.last(generated + fine if self.skip else generated).float().tanh()
+        return torch.tanh(self.last(generated + fine if self.skip else generated).float())
 
 
 def _patch_discriminator(width: int) -> nn.Module:
@@ -54,11 +54,7 @@ class Translator(BaseModel):
     """
 
     def __init__(
-        self,
-        width: int = 64,
-        blocks: int = 9,
-        skip: bool = False,
-        longest_side: int | None = None,
+        self, width: int = 64, blocks: int = 9, skip: bool = False, longest_side: int | None = None
     ) -> None:
         super().__init__()
         self.longest_side = longest_side
@@ -70,12 +66,12 @@ class Translator(BaseModel):
 
     def scaled(self, image: Tensor) -> Tensor:
         """From a pipeline's (3, H, W), from 0 to 255, to a batch of one."""
-        pixels = self.data_preprocessor.cast_data(image)[None].float() / 127.5 - 1
+        pixels: Tensor = self.data_preprocessor.cast_data(image)[None].float() / 127.5 - 1
         zoom = (self.longest_side or torch.inf) / max(pixels.shape[2:])
-        if zoom >= 1:
-            return pixels
-        size = [max(round(side * zoom), 1) for side in pixels.shape[2:]]
-        return nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+        if zoom < 1:
+            size = [max(round(side * zoom), 1) for side in pixels.shape[2:]]
+            pixels = nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+        return pixels
 
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "target") -> Any:
         """One image translated into the domain `mode`, from 0 to 255, and its discriminator's

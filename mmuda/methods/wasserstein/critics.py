@@ -16,7 +16,7 @@ class SpectralConv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
             weight = self.weight  # Reading it runs the power iteration, which needs float32.
-        return self._conv_forward(input, weight, self.bias)
+        return nn.functional.conv2d(input, weight, self.bias, self.stride, self.padding)
 
 
 class _Critic(nn.Sequential):
@@ -46,7 +46,7 @@ class PatchCritic(_Critic):
 
     def forward(self, input: Tensor) -> Tensor:
         features = nn.functional.max_pool2d(input, 2) if self.max_pool else input
-        return super().forward(features).float().squeeze(1)
+        return torch.squeeze(super().forward(features).float(), 1)
 
 
 @MODELS.register_module()
@@ -57,4 +57,4 @@ class RoICritic(_Critic):
         super().__init__(in_channels, [(in_channels, 3, 1), (channels, 2, 1), (channels, 2, 1)])
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input).float().mean((1, 2, 3))
+        return torch.mean(super().forward(input).float(), (1, 2, 3))

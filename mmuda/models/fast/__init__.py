@@ -1,1 +1,1 @@
-"""The pieces that `mmuda.models.fast_path` swaps into a built model."""
+"""The fast path: layers that `speed_up` swaps into a built model, with the same results."""

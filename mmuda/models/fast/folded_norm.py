@@ -37,7 +37,8 @@ class FoldedNorm:
                 weight, bias = self._fold(weight, bias)
                 self.fixed[dtype] = weight.to(dtype), bias.to(dtype)
             weight, bias = self.fixed[dtype]
-        return nn.Conv2d._conv_forward(self.conv, input, weight, bias)
+        output: Tensor = nn.Conv2d._conv_forward(self.conv, input, weight, bias)
+        return output
 
     def normalize(self, input: Tensor) -> Tensor:
         folded, self.folded = self.folded, False
@@ -51,7 +52,7 @@ class FoldedNorm:
 
 
 def fold_norms(model: nn.Module) -> None:
-    """Not where layers are shared: RTMDet's levels have one convolution, and a BN each."""
+    """Shared layers are not folded. RTMDet's levels share a convolution, but not its BN."""
     pairs = [pair for module in model.modules() for pair in _pairs(module)]
     uses = Counter(layer for _, layer in model.named_modules(remove_duplicate=False))
     for conv, norm in pairs:
@@ -75,7 +76,7 @@ def fixed_weights(model: nn.Module) -> Iterator[None]:
 
 
 def _pairs(module: Any) -> list[tuple[Any, Any]]:
-    """Only in modules whose `forward` is known to hand a convolution's output to a BN alone."""
+    """The convolutions whose output goes only to a BN layer, in modules whose `forward` we know."""
     forward = type(module).forward
     if forward in (ResNet.forward, BasicBlock.forward, Bottleneck.forward):
         if getattr(module, "with_plugins", False) or getattr(module, "with_cp", False):

@@ -7,20 +7,16 @@ from torch import Tensor, nn
 
 
 class OneDNNLinear(nn.Linear):
-    """On a CPU, torch gives float32 products to MKL, which keeps its widest instructions for one
-    maker's processors. oneDNN, which runs the convolutions, uses them on any."""
+    """On a CPU, torch gives float32 products to MKL, which uses its widest instructions only on
+    Intel's processors. oneDNN, which runs the convolutions, uses them on any processor."""
 
     def forward(self, input: Tensor) -> Tensor:
-        plain = (
-            input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        )
-        if not (plain and input.ndim == 2 and len(input) >= 64 and _AVAILABLE):
+        in_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        large = input.ndim == 2 and len(input) >= 64
+        if not (input.is_cpu and in_float32 and large and torch.backends.mkldnn.is_available()):
             return super().forward(input)
-        output = _Product.apply(input, self.weight)
+        output: Tensor = _Product.apply(input, self.weight)
         return output if self.bias is None else output + self.bias
-
-
-_AVAILABLE = torch.backends.mkldnn.is_available()
 
 
 class _Product(torch.autograd.Function):
@@ -39,4 +35,5 @@ class _Product(torch.autograd.Function):
 
 
 def _times_transpose(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return product

@@ -17,10 +17,12 @@ class SparseRPNHead(RPNHead):
 
     def forward_single(self, x: Tensor) -> tuple[Tensor, Tensor]:
         convs = (self.rpn_conv, self.rpn_cls, self.rpn_reg)
-        return _SparseBackward.apply(self, x, *(w for conv in convs for w in conv.parameters()))
+        weights = (weight for conv in convs for weight in conv.parameters())
+        scores, deltas = _SparseBackward.apply(self, x, *weights)
+        return scores, deltas
 
     def _bbox_post_process(self, results: Any, cfg: Any, *args: Any, **kwargs: Any) -> Any:
-        if results.scores.is_cpu:  # There NMS is quadratic, so go level by level. `cfg` is a copy.
+        if results.scores.is_cpu:  # NMS takes quadratic time there, so run it level by level.
             cfg.nms.setdefault("split_thr", 2000)
         return super()._bbox_post_process(results, cfg, *args, **kwargs)
 
