@@ -1,7 +1,9 @@
+"""The manual agrees with the code: its options, keys, names, paths, links and import order."""
+
 import ast
 import inspect
+import pkgutil
 import re
-from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -10,15 +12,34 @@ from mmengine.runner import Runner
 from mmuda import apis
 from mmuda.choices import METHODS
 from mmuda.cli.parser import build_parser
+from mmuda.engine.run.stage_configs import TOP_LEVEL_KEYS, stage_keys
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")]
+CHANGELOG = ROOT / "CHANGELOG.md"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")])
 LAYERS = [
-    {"cli"},
-    {"apis"},
-    {"engine", "report"},
-    {"models", "evaluation", "datasets"},
-    {"ops", "compat"},
+    "cli",
+    "apis",
+    "benchmark",
+    "autoconfig",
+    "methods",
+    "engine",
+    "report",
+    "inference",
+    "evaluation",
+    "models",
+    "datasets",
+    "checkpoint",
+    "config",
+    "ops",
+    "compat",
 ]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def current_text(page):
+    """The changelog's older releases may name what has since gone."""
+    text = page.read_text()
+    return text.split("\n## ")[1] if page == CHANGELOG else text
 
 
 def test_the_reference_names_every_option_function_method_and_key():
@@ -28,34 +49,64 @@ def test_the_reference_names_every_option_function_method_and_key():
         options = {flag for action in parser._actions for flag in action.option_strings}
         options -= {"-h", "--help", "--local_rank", "--local-rank"}
         assert options <= set(re.findall(r"--[\w-]+", section)), name
-        for usage in re.findall(
-            rf"^    mmuda {name} .*", "".join(map(Path.read_text, PAGES)), re.M
-        ):
+        for usage in re.findall(rf"^    mmuda {name} .*", "".join(map(current_text, PAGES)), re.M):
             assert set(re.findall(r"--[\w-]+", usage)) <= options, usage
-    assert [name for name in apis.__all__ if f"`{name}(" not in commands] == []
+    functions = [name for name, _ in inspect.getmembers(apis, inspect.isfunction)]
+    assert (
+        "adapt" in functions and [name for name in functions if f"`{name}(" not in commands] == []
+    )
     assert [name for name in METHODS if f"`{name}`" not in commands] == []
     stock = inspect.getsource(Runner)
-    ours = [key for key in STAGE_KEYS | RUN_KEYS if not re.search(rf"'{key}'|\b{key}=", stock)]
+    keys = {*TOP_LEVEL_KEYS, *stage_keys()}
+    ours = [key for key in keys if not re.search(rf"'{key}'|\b{key}=", stock)]
     assert [key for key in ours if f"`{key}`" not in configs] == ["custom_imports"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+@each_page
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@each_page
+def test_python_names_exist(page):
+    for name in re.findall(r"(?<![\w/])(?:mmuda|benchmarks)(?:\.\w+)+", current_text(page)):
+        pkgutil.resolve_name(name)
+
+
+@each_page
+def test_paths_in_the_repository_exist(page):
+    text, folders = current_text(page), r"(?:\.ci|benchmarks|configs|docs|mmuda|tests|tools)"
+    paths = re.findall(rf"(?<![\w/.-]){folders}/[\w/.-]*", text)
+    paths += [f"configs/{name}" for name in re.findall(r"mmuda::([\w/.-]+)", text)]
+    patterns = [path.rstrip("./").replace("NAME", "*") for path in paths]
+    assert [pattern for pattern in patterns if not any(ROOT.glob(pattern))] == []
+
+
+def test_the_architecture_lists_every_package_in_import_order():
+    [table] = re.findall(
+        r"^\| package.*?\n\n", (ROOT / "docs/architecture.md").read_text(), re.S | re.M
+    )
+    assert re.findall(r"^\| `(\w+)`", table, re.M) == LAYERS
+    assert {path.parent.name for path in ROOT.glob("mmuda/*/__init__.py")} == set(LAYERS)
 
 
 def test_imports_point_down_the_layers():
-    depth = {package: index for index, layer in enumerate(LAYERS) for package in layer}
-    files = [path for path in (ROOT / "mmuda").rglob("*.py") if path.parent.name != "mmuda"]
     upward = [
-        f"{path.name} imports {module}"
-        for path in files
+        (path.relative_to(ROOT).as_posix(), module)
+        for depth, package in enumerate(LAYERS)
+        for path in (ROOT / "mmuda" / package).rglob("*.py")
         for module in imported_by(path)
-        if module.startswith("mmuda.")
-        if depth.get(module.split(".")[1], len(LAYERS)) < depth[path.relative_to(ROOT).parts[1]]
+        if module.startswith("mmuda.") and module.split(".")[1] in LAYERS[:depth]
     ]
-    assert len(files) > 100 and upward == []
+    assert upward == [("mmuda/engine/__init__.py", "mmuda.methods")]  # It registers the methods.
 
 
 def imported_by(path):

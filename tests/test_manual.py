@@ -33,8 +33,10 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(page.read_text())
 ]
-# They install, serve, or run these very tests. tests/test_cli.py runs the demo.
+# They install, serve, or run these very tests. tests/cli/test_cli.py runs the demo.
 NOT_RUN = ("make", "pip", "source", "tensorboard")
+SHORT_RUN = dict(max_iters=2, val_interval=2, max_epochs=1, num_workers=0, persistent_workers=False)
+WIDTHS = {"in_channels", "out_channels", "feat_channels", "fc_out_channels"}
 DATA = """
 train_dataloader = dict(dataset=dict(data_root="labelled"))
 target_dataset = dict(data_root="field")
@@ -66,9 +68,17 @@ def yolo(folder):
             print(*row, file=file)
 
 
+@pytest.fixture(scope="module")
+def finished_run(quick_adapt, tmp_path_factory):
+    """The examples need a detector, but not an accurate one."""
+    out = tmp_path_factory.mktemp("finished") / "run"
+    quick_adapt(out, method="source", iters=2)
+    return out
+
+
 @pytest.fixture
-def readers_folder(benchmarks, trained, monkeypatch, jobs_in_this_process):
-    """The working folder, with all the files that the manual speaks of."""
+def readers_folder(benchmarks, finished_run, monkeypatch, jobs_in_this_process):
+    """The working folder, with all the files that the manual mentions."""
     for name in ("labelled", "field_val", "field_labelled"):
         coco(f"{name}/labels.json", f"{name}/images", 4)
     for name in ("clear/train", "foggy/train", "foggy/val"):
@@ -81,11 +91,10 @@ def readers_folder(benchmarks, trained, monkeypatch, jobs_in_this_process):
     shutil.copytree("field", "data/field")
     yolo(Path("export"))
     Path("work_dirs/mine").mkdir(parents=True)
-    meta = dict(cfg=(trained / "detector.py").read_text().replace("'tree'", "'person'"))
+    meta = dict(cfg=(finished_run / "detector.py").read_text().replace("'tree'", "'person'"))
     meta["dataset_meta"] = dict(classes=("car", "person"))
-    torch.save(
-        dict(state_dict=weights(trained / "detector.pth"), meta=meta), "work_dirs/mine/epoch_12.pth"
-    )
+    state = weights(finished_run / "detector.pth")
+    torch.save(dict(state_dict=state, meta=meta), "work_dirs/mine/epoch_12.pth")
 
     start = StagedRunner.__init__
     monkeypatch.setattr(
@@ -93,23 +102,35 @@ def readers_folder(benchmarks, trained, monkeypatch, jobs_in_this_process):
     )
     monkeypatch.setitem(DETECTORS, "tiny", DETECTOR)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    # These two are slow, have tests of their own, and can't make an example fail.
+    monkeypatch.setattr("mmuda.engine.run.runner.write_run_report", lambda run: None)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 def small(cfg):
+    """The same parts, narrower, on small images, for two iterations and with no download."""
     cfg = Config(plain(cfg))
     if "labeller" in cfg.get("stages", {}):
         cfg.merge_from_dict(SMALL_LABELLER)
     cfg = plain(cfg)
     without_pretrained(cfg["model"])
     scale_schedules(cfg, 1e-9)
+    if "base_channels" not in cfg["model"]["backbone"]:  # The demo's detector is narrow already.
+        narrow(cfg["model"])
     for node in walk(cfg):
-        settings = dict(
-            max_iters=2, val_interval=2, max_epochs=1, num_workers=0, persistent_workers=False
-        )
-        node.update({key: settings[key] for key in settings.keys() & node.keys()})
-        if node.get("scale") == (1333, 800):
+        node.update({key: SHORT_RUN[key] for key in SHORT_RUN.keys() & node.keys()})
+        if node.get("scale") in ((1333, 800), (512, 512)):
             node["scale"] = (96, 64)
     return cfg | dict(guard=dict(images=2))
+
+
+def narrow(model):
+    """Give a ResNet with an FPN, and its heads, an eighth of their channels."""
+    model["backbone"]["base_channels"] = 8
+    for node in walk(model):
+        for key in node.keys() & WIDTHS:
+            width = node[key]
+            node[key] = [each // 8 for each in width] if isinstance(width, list) else width // 8
 
 
 def run_command(words):
@@ -137,10 +158,10 @@ def run_config(text, name):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run(readers_folder, trained, page):
+def test_a_pages_examples_run(readers_folder, finished_run, page):
     text = page.read_text()
     if "--out run" not in text:
-        apis.export(trained / "source/final.pth", "run")
+        apis.export(finished_run / "source/final.pth", "run")
     saved = []
     for index, (language, code) in enumerate(BLOCK.findall(text)):
         if language == "sh":

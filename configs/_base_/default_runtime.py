@@ -1,7 +1,7 @@
 default_scope = "mmdet"
 default_hooks = dict(
     logger=dict(type="LoggerHook", interval=50, log_metric_by_epoch=False),
-    # For resuming. Each stage also ends with a final.pth of its own.
+    # These checkpoints are for resuming. Each stage also writes a final.pth.
     checkpoint=dict(
         type="CheckpointHook", by_epoch=False, interval=250, max_keep_ckpts=2, save_last=False
     ),

@@ -9,7 +9,7 @@ methods = dict(_delete_=True, auto=dict(audit_guard=True)) | {
     name: dict(config=method, cfg_options=options)
     for name, method, options in (
         (
-            "auto-no-labeller",  # `mean-teacher`'s teacher takes its place.
+            "auto-no-labeller",  # A mean teacher takes the labeller's place.
             "auto",
             {
                 "stages.labeller": None,

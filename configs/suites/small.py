@@ -17,7 +17,7 @@ pairs = {
     "dhaka-dawn": dict(
         _dawn, source="dhaka", classes=_vehicles, methods=[*_defaults, "mean-teacher"]
     ),
-    # Where adaptation must do no harm: to a class, across a small gap, and across none.
+    # These check that adaptation does no harm: to rare classes, and with a small gap or none.
     "dhaka-dawn-3-classes": dict(_dawn, source="dhaka", methods=_defaults),
     "pbc-raabin": dict(
         source="pbc", target="raabin/train", val="raabin", oracle="raabin", methods=_defaults

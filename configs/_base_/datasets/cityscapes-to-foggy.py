@@ -1,4 +1,4 @@
-# The densest fog alone.
+# Only the densest of the three fog levels.
 _base_ = "benchmark_600.py"
 
 train_dataloader = dict(dataset=dict(type="Cityscapes", data_root="data/cityscapes"))

@@ -1,3 +1,4 @@
+# The default method: a labeller pseudo-labels the target, and the detector learns from that.
 _base_ = "labeller.py"
 
 method = "auto"
@@ -6,7 +7,7 @@ stages = dict(
         model_labels=dict(threshold=0.45),
         adapter=dict(
             type="SelfTraining",
-            threshold=None,
+            threshold=None,  # No mean teacher: the labeller's pseudo-labels are the only ones.
             recolour=0.8,
             source_view=dict(jitter=0.2, blurred=0),
             target_view=dict(jitter=0.2, blurred=0),

@@ -1,3 +1,4 @@
+# BDC-Faster: one image-level domain discriminator behind gradient reversal.
 _base_ = "joint.py"
 
 method = "bdc"

@@ -1,3 +1,4 @@
+# DA-Faster: an image-level and an RoI-level discriminator, and a consistency loss between them.
 _base_ = "joint.py"
 
 method = "da-faster"

@@ -1,8 +1,9 @@
+# DivMatch: training on three translated copies of the source, with a five-domain discriminator.
 _base_ = "translation.py"
 
 method = "divmatch"
 stages = dict(
-    # Two more translators, each without one of the first one's constraints.
+    # Two more translators: one without the cycle loss, and one without the identity loss.
     colour_kept=_base_.stages.translation.to_dict(),
     cycle_kept=_base_.stages.translation.to_dict(),
     joint=dict(
@@ -23,7 +24,7 @@ stages = dict(
                 )
             )
         ),
-        # It sums four detection losses.
+        # A lower learning rate, since four domains' detection losses are summed.
         optim_wrapper=dict(joint=dict(optimizer=dict(lr=0.001))),
         auto_scale_lr=dict(base_batch_size=2),
     ),

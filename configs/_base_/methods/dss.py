@@ -1,3 +1,4 @@
+# The DSS paper's framework: BDC-Faster, with Domain-Specific Suppression in the backbone.
 _base_ = "bdc.py"
 
 method = "dss"

@@ -1,3 +1,4 @@
+# HTCN: Strong-Weak with context, translated images, re-weighted features and an RoI discriminator.
 _base_ = "translation.py"
 
 method = "htcn"

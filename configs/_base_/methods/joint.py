@@ -1,4 +1,4 @@
-# What the adversarial methods share. Each adds its own `heads`.
+# The stage that the adversarial methods share. Each adds its own `heads`.
 _base_ = "source.py"
 
 stages = dict(

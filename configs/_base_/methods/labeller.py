@@ -1,4 +1,4 @@
-# A small Faster R-CNN on a frozen DINOv2, which labels the target for the stages after it.
+# A small Faster R-CNN on a frozen DINOv2, which pseudo-labels the target for the later stages.
 _base_ = "strong-source.py"
 
 stages = dict(

@@ -1,3 +1,4 @@
+# Self-training on pseudo-labels from an EMA of the detector.
 _base_ = "strong-source.py"
 
 method = "mean-teacher"

@@ -1,3 +1,4 @@
+# Progressive DA: align the source with its translated copies, and then those with the target.
 _base_ = "translation.py"
 
 method = "progressive"
@@ -10,7 +11,6 @@ _heads = dict(
     )
 )
 stages = dict(
-    # From the source to its translated copies, and from those to the target.
     joint=dict(
         domains=dict(target=["translation.source"]),
         adapter=dict(heads=_heads),

@@ -1,3 +1,4 @@
+# SCDA: align the regions where proposals cluster.
 _base_ = "source.py"
 
 method = "scda"

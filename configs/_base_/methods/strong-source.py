@@ -1,4 +1,4 @@
-# The fair baseline: self-training's augmentation and averaging, without the target.
+# The fair baseline: self-training's strong augmentation and EMA, without the target.
 _base_ = "source.py"
 
 method = "strong-source"

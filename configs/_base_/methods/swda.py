@@ -1,3 +1,4 @@
+# Strong-Weak without context: a local discriminator on an early feature map, and a global one.
 _base_ = "joint.py"
 
 method = "swda"
@@ -19,7 +20,7 @@ stages = dict(
                 ),
             )
         ),
-        # Its losses push gently. With cross-entropy, this rate makes some runs collapse.
+        # These losses have small gradients. With cross-entropy, this learning rate can diverge.
         optim_wrapper=dict(joint=dict(optimizer=dict(lr=0.005))),
     )
 )

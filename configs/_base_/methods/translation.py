@@ -1,4 +1,4 @@
-# A CycleGAN, scaled down for a CPU, whose copies the joint stage can name in its `domains`.
+# A CycleGAN, scaled down for a CPU. Later stages name its translated copies in their `domains`.
 _base_ = "joint.py"
 
 stages = dict(

@@ -1,3 +1,4 @@
+# Wasserstein alignment: Phase 1 trains the backbone, and Phase 2 the RPN and the box head.
 _base_ = "source.py"
 
 method = "wasserstein"

@@ -1,4 +1,4 @@
-# mmdet's Faster R-CNN, cut down until it trains in minutes on a CPU.
+# mmdet's Faster R-CNN, made small enough to train in minutes on a CPU.
 _base_ = "mmdet::_base_/models/faster-rcnn_r50_fpn.py"
 
 model = dict(

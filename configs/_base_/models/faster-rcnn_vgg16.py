@@ -1,4 +1,4 @@
-# The original Faster R-CNN: one map at stride 16, and VGG16's fc6 and fc7 as the box head.
+# The original Faster R-CNN: one feature map at stride 16, and VGG16's fc6 and fc7 as the box head.
 _base_ = "mmdet::_base_/models/faster-rcnn_r50_fpn.py"
 
 model = dict(

@@ -1,4 +1,4 @@
-# 26 passes over Cityscapes at eight images of each domain a step: one to warm up, then 25.
+# 26 epochs of Cityscapes, the first of them a warm-up, at eight images of each domain a step.
 _base_ = "../methods/source.py"
 
 method = "scda"

@@ -1,4 +1,4 @@
-# The fair baseline, with the augmentation and averaging of ALDI++.
+# The fair baseline, with the strong augmentation and EMA of ALDI++.
 _base_ = "../methods/source.py"
 
 method = "strong-source"

@@ -1,4 +1,4 @@
-# The heads move into the detector, which needs them at inference.
+# With context, the discriminators are part of the detector, which needs them at inference.
 _base_ = "swda.py"
 
 stages = dict(

@@ -1,4 +1,4 @@
-# For two images a step: mmdet's rate per image, over 16 passes through Cityscapes.
+# About 16 epochs of Cityscapes at two images a step, with mmdet's learning rate per image.
 train_cfg = dict(type="IterBasedTrainLoop", max_iters=24000, val_interval=4000)
 optim_wrapper = dict(
     type="OptimWrapper", optimizer=dict(type="SGD", lr=0.0025, momentum=0.9, weight_decay=1e-4)

@@ -1,4 +1,4 @@
-# One image a step, as the VGG16 detectors of this field are trained.
+# One image a step, as is usual for VGG16 detectors in domain adaptation.
 train_cfg = dict(type="IterBasedTrainLoop", max_iters=70000, val_interval=10000)
 optim_wrapper = dict(
     type="OptimWrapper",
