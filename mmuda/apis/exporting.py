@@ -6,7 +6,7 @@ from mmengine.registry import init_default_scope
 
 from mmuda.checkpoint import read_checkpoint
 from mmuda.config import read_config
-from mmuda.config.untrusted import UntrustedConfig, vetted_detector, vetted_groups
+from mmuda.config.untrusted import UntrustedConfig, validated_detector, validated_groups
 from mmuda.engine.run.stage_configs import model_of_stage
 from mmuda.errors import UserError
 from mmuda.files import StrPath
@@ -31,8 +31,8 @@ def export(checkpoint: StrPath, out: StrPath, *, config: StrPath | None = None) 
         )
     init_default_scope("mmdet")
     try:
-        groups = vetted_groups(isinstance(described, dict) and described.get("class_groups"))
-        cfg = vetted_detector(described) if config is None else read_config(config)
+        groups = validated_groups(isinstance(described, dict) and described.get("class_groups"))
+        cfg = validated_detector(described) if config is None else read_config(config)
     except UntrustedConfig as error:
         raise UserError(
             f"{checkpoint} has a config that can't be trusted: {error}. If the run is yours, add "

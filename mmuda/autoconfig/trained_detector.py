@@ -1,4 +1,4 @@
-"""What `--weights` brings with it: an architecture, an image scale, and classes in an order."""
+"""Continue from the checkpoint in `--weights`, with its architecture, image size and classes."""
 
 import os
 import re
@@ -13,22 +13,19 @@ from mmengine.registry import MODELS, init_default_scope
 from mmuda.autoconfig.image_scale import use_test_pipeline
 from mmuda.checkpoint import classes_of
 from mmuda.checkpoint.foreign import read_mmdet_checkpoint
-from mmuda.config import Settings, comparable, plain, walk
+from mmuda.choices import DETECTORS
+from mmuda.config import Settings, comparable, plain, untrusted, walk, without_pretrained
 from mmuda.config.pipelines import inference_pipeline
-from mmuda.config.untrusted import (
-    UntrustedConfig,
-    parse_literals,
-    vetted,
-    vetted_detector,
-    vetted_groups,
-)
+from mmuda.config.untrusted import UntrustedConfig, parse_literals, validated
 from mmuda.datasets.classes import ClassMap
+from mmuda.datasets.combining import as_paths, combine
+from mmuda.datasets.discovery.labelled import read_labelled
 from mmuda.engine.run.image_reading import stored_detector
 from mmuda.errors import UserError, some_of
 from mmuda.inference.export import WEIGHTS_FILE
 
-# What changes the meaning of weights without changing their shapes.
-_LEARNED_WITH = (
+# A mismatch in these settings would spoil the predictions, though all the weights would load.
+_TRAINED_WITH = (
     "anchor_generator",
     "bbox_coder",
     "bgr_to_rgb",
@@ -37,26 +34,29 @@ _LEARNED_WITH = (
     "std",
     "style",
 )
-_UNNEEDED = re.compile(
+_IGNORED_WEIGHTS = re.compile(
     r"^(ema_|data_preprocessor\.|roi_head\.mask_)|\.(dss_scale|num_batches_tracked)$"
 )
 
 
 class TrainedDetector:
-    """`name` is a checkpoint's path or URL, or the folder of a run or an export."""
+    """A checkpoint and what it says about itself.
 
-    def __init__(self, name: str | Path) -> None:
+    `name` is a checkpoint's path or URL, or the folder of a run or an export.
+    """
+
+    def __init__(self, name: str) -> None:
         path = Path(name).expanduser()
         if path.is_dir():
             path /= WEIGHTS_FILE
             if not path.is_file():
                 raise UserError(f"--weights {name} is a folder. Give a checkpoint, a .pth file.")
-        self.name = str(name) if "://" in str(name) else os.path.abspath(path)
+        self.name = name if "://" in name else os.path.abspath(path)
         checkpoint = read_mmdet_checkpoint(self.name)
         meta = checkpoint["meta"]
         self.classes, self.weight_names = classes_of(checkpoint), list(checkpoint["state_dict"])
         self.from_mmdet_2 = "mmdet_version" in meta and "dataset_meta" not in meta
-        self.stored: Settings = {}  # This is untrusted, so whatever is taken from it gets vetted.
+        self.stored: Settings = {}  # The stored config. Validate whatever is taken from it.
         if isinstance(meta.get("detector"), dict):
             self.stored = plain(meta["detector"])
         elif isinstance(meta.get("cfg"), str):
@@ -65,10 +65,10 @@ class TrainedDetector:
             self.stored = stored_detector(path)
 
     def own_config(self) -> Settings:
-        """The detector as the checkpoint describes it, and its augmentation if that is stock."""
-        self.check_is_current()
+        """The stored model and test pipeline, and the train pipeline if it can be trusted."""
+        self._refuse_mmdet_2()
         try:
-            cfg = vetted_detector(self.stored)
+            cfg = untrusted.validated_detector(self.stored)
         except UntrustedConfig as error:
             cause = f"its config can't be used, as {error}" if self.stored else "it has no config"
             raise UserError(
@@ -80,10 +80,72 @@ class TrainedDetector:
             if dataset["type"] != "MultiImageMixDataset":
                 pipeline = next((n["pipeline"] for n in walk(dataset) if n.get("pipeline")), None)
                 if isinstance(pipeline, list):
-                    cfg["train_dataloader"] = dict(dataset=dict(pipeline=vetted(pipeline)))
+                    cfg["train_dataloader"] = dict(dataset=dict(pipeline=validated(pipeline)))
         return cfg
 
-    def check_is_current(self) -> None:
+    def configure(self, cfg: Settings, detector: str | None, notes: list[str]) -> None:
+        """Make `cfg` start from these weights. `detector` is the user's `--detector`, if any."""
+        if detector in DETECTORS:
+            self._refuse_mmdet_2()
+        try:
+            if detector and (keys := self._restore_settings(cfg, preset=detector in DETECTORS)):
+                notes.append(f"kept from the checkpoint, not from --detector: {some_of(keys)}")
+        except UntrustedConfig as error:
+            raise UserError(
+                f"{self.name} was trained with other settings than --detector has, and {error}. "
+                "Give the config that it was trained with."
+            ) from error
+        without_pretrained(cfg["model"])
+        cfg.pop("load_from", None)
+        cfg.pop("fresh_weights", None)
+        cfg["weights"] = self.name
+
+    def match_classes(
+        self, source: Settings, requested: Sequence[str] | None, cfg: Settings, notes: list[str]
+    ) -> None:
+        """Give the data set config `source` the checkpoint's classes, in the checkpoint's order.
+
+        `requested` is `--classes`. The config `cfg` names the classes if the checkpoint doesn't.
+        """
+        class_map = self._class_map(requested, self.classes or _classes_in(cfg))
+        data = combine([read_labelled(root, "train") for root in as_paths(source["data_root"])])
+        present = data.classes_with_boxes()
+        # A class that is merely spelled differently would silently be trained as background.
+        if not requested and (unknown := [n for n in present if n not in class_map.labels]):
+            raise UserError(
+                f"{data.path} has boxes of {some_of(unknown)}, but {self.name} detects "
+                f"{some_of(class_map.names, 30)}. Say which to use with --classes: "
+                f"'{class_map.names[0]}=NAME1,NAME2' maps the source's names to one of the "
+                "checkpoint's, and names that aren't listed are left out. To learn new classes, "
+                "leave out --weights."
+            )
+        source["classes"] = class_map.groups
+        if absent := [name for name, group in class_map.groups if set(group).isdisjoint(present)]:
+            source["allow_absent"] = True
+            notes.append(
+                f"no source box for {some_of(absent)}: the detector keeps these outputs, "
+                "but adaptation may weaken them"
+            )
+
+    def check_all_used(self, model: Settings) -> None:
+        """Refuse weights that `model` has no place for.
+
+        For example, a ResNet-101 checkpoint fills every weight of a ResNet-50, which then detects
+        nothing.
+        """
+        init_default_scope("mmdet")
+        try:
+            known = MODELS.build(ConfigDict(plain(model))).state_dict()
+        except (KeyError, TypeError, ValueError, AssertionError) as error:
+            raise UserError(f"The model for {self.name} can't be built: {error}") from error
+        extra = (name for name in self.weight_names if name not in known)
+        if unused := [name for name in extra if not _IGNORED_WEIGHTS.search(name)]:
+            raise UserError(
+                f"{self.name} has weights that the detector has no place for: "
+                f"{some_of(unused, 4)}. Give --detector the config that it was trained with."
+            )
+
+    def _refuse_mmdet_2(self) -> None:
         if self.from_mmdet_2:
             raise UserError(
                 f"{self.name} is from mmdet 2, whose configs mmdet 3 can't read. Add --detector "
@@ -92,71 +154,41 @@ class TrainedDetector:
                 "train a new one on --source."
             )
 
-    def impose_on(self, settings: Settings, *, preset: bool) -> list[str]:
-        """Put what the weights were trained with into a config. Returns what that changed."""
-        changed = []
-        try:
-            keys = (*_LEARNED_WITH, "test_cfg") if preset else _LEARNED_WITH
-            for node, key, value in _differences(settings["model"], self.stored.get("model"), keys):
-                node[key] = vetted({key: value})[key]
-                changed.append(key)
-            pipeline = settings["test_pipeline"]
-            with suppress(UserError, AttributeError, TypeError):  # It may have no pipeline.
-                pipeline = inference_pipeline(self.stored)
-            if _geometry(pipeline) != _geometry(settings["test_pipeline"]):
-                changed.append("test_pipeline")
-                use_test_pipeline(settings, vetted(pipeline))
-        except UntrustedConfig as error:
-            raise UserError(
-                f"{self.name} was trained with other settings than --detector has, and {error}. "
-                "Give the config that it was trained with."
-            ) from error
+    def _restore_settings(self, cfg: Settings, *, preset: bool) -> list[str]:
+        """Copy into `cfg` the settings that the weights depend on. Returns the changed keys."""
+        changed, keys = [], (*_TRAINED_WITH, "test_cfg") if preset else _TRAINED_WITH
+        for node, key, value in _differences(cfg["model"], self.stored.get("model"), keys):
+            node[key] = validated({key: value})[key]
+            changed.append(key)
+        pipeline = cfg["test_pipeline"]
+        with suppress(UserError, AttributeError, TypeError):  # The stored config may have none.
+            pipeline = inference_pipeline(self.stored)
+        # The last step only packs the image, so a difference there doesn't count.
+        if comparable(pipeline[:-1]) != comparable(cfg["test_pipeline"][:-1]):
+            use_test_pipeline(cfg, validated(pipeline))
+            changed.append("test_pipeline")
         return list(dict.fromkeys(changed))
 
-    def check_all_used(self, model: Settings) -> None:
-        """ResNet-101's weights would fill a ResNet-50 without a gap, and detect nothing."""
-        init_default_scope("mmdet")
-        try:
-            known = MODELS.build(ConfigDict(plain(model))).state_dict()
-        except (KeyError, TypeError, ValueError, AssertionError) as error:
-            raise UserError(f"The model for {self.name} can't be built: {error}") from error
-        unused = [n for n in self.weight_names if n not in known and not _UNNEEDED.search(n)]
-        if unused:
-            raise UserError(
-                f"{self.name} has weights that the detector has no place for: "
-                f"{some_of(unused, 4)}. Give --detector the config that it was trained with."
-            )
-
-    def class_map(self, asked: Sequence[str] | None, cfg: Settings) -> ClassMap:
-        """The checkpoint's classes, in its order, with the names that they have in the data."""
-        names = self.classes or _classes_in(cfg)
-        if asked:
-            class_map = ClassMap.parse(asked)
+    def _class_map(self, requested: Sequence[str] | None, names: list[str]) -> ClassMap:
+        """The detector's classes `names`, each with the names that it has in label files."""
+        if requested:
+            class_map = ClassMap.parse(requested)
             return class_map.in_order(names) if names else class_map
         if not names:
             raise UserError(
                 f"{self.name} doesn't name its classes. List them in its order: --classes A B …"
             )
         with suppress(UntrustedConfig):
-            groups = vetted_groups(self.stored.get("class_groups"))
+            groups = untrusted.validated_groups(self.stored.get("class_groups"))
             if [name for name, _ in groups] == names:
-                claimed = {member for _, members in groups for member in members}
-                return ClassMap((n, rest + [n] * (n not in claimed)) for n, rest in groups)
+                # A class also answers to its own name, unless some group already has that name.
+                taken = {member for _, members in groups for member in members}
+                return ClassMap((n, members + [n] * (n not in taken)) for n, members in groups)
         return ClassMap(names)
-
-    def check_knows(self, class_map: ClassMap, present: Sequence[str], source: object) -> None:
-        """A name that is merely spelled otherwise would silently be trained as background."""
-        if unknown := [name for name in present if name not in class_map.labels]:
-            raise UserError(
-                f"{source} has boxes of {some_of(unknown)}, but {self.name} detects "
-                f"{some_of(class_map.names, 30)}. Say which to use with --classes: "
-                f"'{class_map.names[0]}=NAME1,NAME2' maps the source's names to one of the "
-                "checkpoint's, and names that aren't listed are left out. To learn new classes, "
-                "leave out --weights."
-            )
 
 
 def _differences(ours: Any, theirs: Any, keys: Sequence[str]) -> Iterator[tuple[Any, str, Any]]:
+    """Where two configs differ in one of `keys`: our dict, the key, and their value."""
     if isinstance(ours, list) and isinstance(theirs, list):
         for pair in zip(ours, theirs, strict=False):
             yield from _differences(*pair, keys)
@@ -168,11 +200,7 @@ def _differences(ours: Any, theirs: Any, keys: Sequence[str]) -> Iterator[tuple[
                 yield ours, key, value
 
 
-def _geometry(pipeline: list[Settings]) -> Any:
-    return comparable(pipeline[:-1])  # The last step only packs.
-
-
 def _classes_in(cfg: Settings) -> list[str]:
     nodes = walk([cfg.get("train_dataloader"), cfg.get("test_dataloader")])
-    described: Any = next((node["metainfo"] for node in nodes if node.get("metainfo")), {})
-    return classes_of(dict(meta=dict(dataset_meta=described)))
+    metainfo: Any = next((node["metainfo"] for node in nodes if node.get("metainfo")), {})
+    return classes_of(dict(meta=dict(dataset_meta=metainfo)))

@@ -44,7 +44,7 @@ def parse_literals(text: str) -> Settings:
     return settings
 
 
-def vetted_detector(stored: Any) -> Settings:
+def validated_detector(stored: Any) -> Settings:
     """The `model` and `test_pipeline` of a stored config, safe to build and to write."""
     try:
         model, pipeline = plain(stored["model"]), inference_pipeline(stored)
@@ -53,10 +53,10 @@ def vetted_detector(stored: Any) -> Settings:
         raise UntrustedConfig("it doesn't describe a model and its test pipeline") from error
     if not isinstance(model, dict) or "type" not in model:
         raise UntrustedConfig("it doesn't describe a model")
-    return dict(model=vetted(model), test_pipeline=vetted(pipeline))
+    return dict(model=validated(model), test_pipeline=validated(pipeline))
 
 
-def vetted_groups(groups: Any) -> list[tuple[str, list[str]]]:
+def validated_groups(groups: Any) -> list[tuple[str, list[str]]]:
     """Class names are free text, which is only ever written as strings."""
     with suppress(TypeError, ValueError):
         if groups and all(isinstance(n, str) for name, rest in groups for n in (name, *rest)):
@@ -64,7 +64,7 @@ def vetted_groups(groups: Any) -> list[tuple[str, list[str]]]:
     raise UntrustedConfig("its classes are not names")
 
 
-def vetted(part: Any) -> Any:
+def validated(part: Any) -> Any:
     """A copy of part of a model or a pipeline, with each type under its registered name."""
     part, names = plain(part), registered_names()
     for node in walk(part):

@@ -6,7 +6,7 @@ from helpers import SMALL_LABELLER
 from mmcv.transforms import RandomFlip
 from PIL import Image, ImageDraw
 
-from mmuda.autoconfig.mirror_classes import find_mirror_classes
+from mmuda.autoconfig.flips import swapped_classes
 from mmuda.config.flips import flip_directions, remove_flips
 from mmuda.datasets.mmdet_datasets import LabelledImages
 from mmuda.engine.guard import views
@@ -55,7 +55,7 @@ def draw_shapes(folder, names, seed=0):
 )
 def test_only_a_flip_that_swaps_classes_is_found(tmp_path, names, swapped, seed):
     dataset = LabelledImages(str(draw_shapes(tmp_path / "shapes", names, seed)))
-    assert find_mirror_classes(dataset, ["horizontal", "vertical"]) == swapped
+    assert swapped_classes(dataset, ["horizontal", "vertical"]) == swapped
 
 
 @pytest.mark.parametrize("prob", [0.8, [0.4, 0.4]])
