@@ -1,8 +1,10 @@
+"""The error for users' mistakes, and helpers for messages."""
+
 import errno
 import sys
 from collections.abc import Iterable, Sequence
 
-_FINDINGS_SHOWN = 10
+_LINES_SHOWN = 10
 
 
 class UserError(Exception):
@@ -19,9 +21,9 @@ def some_of(names: Iterable[object], limit: int = 8) -> str:
 def report_problems(problems: Sequence[str], notes: Sequence[str] = ()) -> None:
     """Print what was skipped, and how the data was understood. Neither stops a command."""
     for word, lines in (("note:", notes), ("skipped", problems)):
-        for line in lines[:_FINDINGS_SHOWN]:
+        for line in lines[:_LINES_SHOWN]:
             print(word, line, file=sys.stderr)
-        if (more := len(lines) - _FINDINGS_SHOWN) > 0:
+        if (more := len(lines) - _LINES_SHOWN) > 0:
             print(f"{word} {more} more; `mmuda inspect --json` lists them", file=sys.stderr)
 
 

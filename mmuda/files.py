@@ -15,10 +15,7 @@ StrPath = str | Path
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Give a scratch path that replaces `path` once it is whole and on the disk.
-
-    Neither a kill nor a power cut then leaves a partly written file.
-    """
+    """Yield a temporary path to write to, and move it to `path` once it is on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(_scratch_name(path))
     try:
@@ -32,7 +29,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Give a hidden folder whose files move up into `path`, new or empty, once all are whole."""
+    """Yield a temporary folder to fill, and then move its files into the new or empty `path`."""
     new = not path.exists()
     (scratch := path / _scratch_name(path)).mkdir(parents=True)
     try:
@@ -63,7 +60,7 @@ def flush_to_disk(*paths: Path) -> None:
 
 
 def checksum(path: StrPath | None) -> int | None:
-    """Of a file's contents, since a copy or a restored backup changes its date. None if absent."""
+    """A file's CRC-32, or None if it is absent. Unlike a date, it survives copying the file."""
     return zlib.crc32(Path(path).read_bytes()) if path and os.path.isfile(path) else None
 
 
@@ -81,5 +78,5 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def _scratch_name(path: Path) -> str:
-    """Short, since `path`'s own name may be as long as a name can be."""
+    """A hidden name, shortened in case `path`'s own is as long as the file system allows."""
     return f".{path.name[:40]}.{os.getpid()}.partial"

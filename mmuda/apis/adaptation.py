@@ -1,4 +1,4 @@
-"""`mmuda adapt`: compose a config and run it."""
+"""`mmuda adapt`: build a config from the arguments and the data, and run it."""
 
 import os
 from collections.abc import Sequence
@@ -39,8 +39,8 @@ def adapt(
     """Train on the labelled `source`, adapt to the images in `target`, and export into `out`.
 
     `source`, `target` and `val` may each be several paths. `method` and `detector` are names or
-    configs. `weights`, a trained checkpoint, replaces the source stage. `val` is only reported on.
-    Returns the content of summary.json.
+    configs. `weights`, a trained checkpoint, replaces the source stage. `val` is used only to
+    report AP. Returns the content of summary.json.
     """
     if select not in ("guard", "last"):
         raise UserError(f"There is no --select '{select}'. Choose guard or last.")
@@ -64,6 +64,7 @@ def adapt(
 
 
 def _absolute(paths: Paths) -> DataRoots:
+    """The distinct absolute paths, as a string if there is only one."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     absolute = list(dict.fromkeys(os.path.abspath(path) for path in listed))
     return absolute[0] if len(absolute) == 1 else absolute

@@ -1,4 +1,4 @@
-"""`mmuda benchmark`: methods on domain pairs with several seeds, as one table."""
+"""`mmuda benchmark`: compare methods on domain pairs, over several seeds."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import torch
 
 from mmuda.benchmark.launching import run_jobs
 from mmuda.benchmark.results import check_replaceable, gather, is_finished
-from mmuda.benchmark.suite import chosen, read_suite
+from mmuda.benchmark.suite import read_suite, select_jobs
 from mmuda.benchmark.table import comparison_markdown, draw_comparison
 from mmuda.device import use_device
 from mmuda.distributed import say
@@ -26,17 +26,17 @@ def benchmark(
     seeds: Sequence[int] | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Run the suite's unfinished jobs, `jobs` at once, and return the content of results.json.
+    """Run the suite's unfinished jobs, `jobs` in parallel, and return the content of results.json.
 
     `methods`, `pairs` and `seeds` narrow what is run now. The results cover the whole suite.
     """
-    folder, everything = Path(out).absolute(), read_suite(suite, data_root)
-    wanted = chosen(everything, row=methods, pair=pairs, seed=seeds)
+    folder, all_jobs = Path(out).absolute(), read_suite(suite, data_root)
+    wanted = select_jobs(all_jobs, row=methods, pair=pairs, seed=seeds)
     check_replaceable(folder)
     use_device(device)
     waiting = [job for job in wanted if not is_finished(job, folder)]
     run_jobs(waiting, folder, jobs, torch.device(device).index if device else None)
-    results = gather(everything, folder)
+    results = gather(all_jobs, folder)
     table = comparison_markdown(results)
     write_json(folder / "results.json", results)
     write_text(folder / "results.md", table)

@@ -24,19 +24,17 @@ def evaluate(
     """COCO's AP on labelled images. `classes` replaces the class mapping of the run."""
     detector = ExportedDetector(model, device=device)
     spec = detector.spec
-    class_map = (
-        ClassMap.parse(classes) if classes else ClassMap(spec.class_groups or detector.classes)
-    )
-    groups = class_map.in_order(detector.classes).groups
+    stored = ClassMap(spec.class_groups or detector.classes)
+    groups = (ClassMap.parse(classes) if classes else stored).in_order(detector.classes).groups
     dataset = LabelledImages(str(data), groups, pipeline=spec.exact_pipeline, test_mode=True)
     print(f"scoring {len(dataset)} images in {dataset.origin}", file=sys.stderr)
     report_problems(dataset.problems, dataset.notes)
     detected = detector.detect((dataset[index] for index in range(len(dataset))), len(dataset))
     results = [ImageResult.of(sample.instances, detections) for sample, detections in detected]
-    densest = max(sum(not box["ignore_flag"] for box in result.truth) for result in results)
-    if (cap := detection_cap(spec.model)) and densest > cap:
+    max_objects = max(sum(not box["ignore_flag"] for box in result.truth) for result in results)
+    if (cap := detection_cap(spec.model)) and max_objects > cap:
         print(
-            f"note: an image has {densest} boxes, but the detector gives at most {cap}. "
+            f"note: an image has {max_objects} boxes, but the detector gives at most {cap}. "
             f"Raise max_per_img in {Path(model, CONFIG_FILE)}.",
             file=sys.stderr,
         )

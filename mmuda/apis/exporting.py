@@ -17,22 +17,22 @@ from mmuda.inference.spec import DetectorSpec
 def export(checkpoint: StrPath, out: StrPath, *, config: StrPath | None = None) -> None:
     """Write the plain detector of any stage's checkpoint into the folder `out`.
 
-    A checkpoint can't make us import anything. A detector with the user's own modules is taken
-    from `config`, the run's config.py.
+    The config inside a checkpoint is never allowed to import anything. So a detector with the
+    user's own modules also needs `config`, the run's config.py.
     """
     for taken in (Path(out, CONFIG_FILE), Path(out, WEIGHTS_FILE)):
         if taken.exists():
             raise UserError(f"{taken} already exists. Choose another --out.")
     stored = read_checkpoint(checkpoint)
-    if not (described := stored["meta"].get("detector")):
+    if not (detector := stored["meta"].get("detector")):
         raise UserError(
             f"{checkpoint} is not a detector from an mmuda stage. Give one such as "
             "RUN/source/final.pth. A detector.pth, or one from mmdet, is already plain."
         )
     init_default_scope("mmdet")
     try:
-        groups = validated_groups(isinstance(described, dict) and described.get("class_groups"))
-        cfg = validated_detector(described) if config is None else read_config(config)
+        groups = validated_groups(isinstance(detector, dict) and detector.get("class_groups"))
+        cfg = validated_detector(detector) if config is None else read_config(config)
     except UntrustedConfig as error:
         raise UserError(
             f"{checkpoint} has a config that can't be trusted: {error}. If the run is yours, add "
@@ -40,7 +40,7 @@ def export(checkpoint: StrPath, out: StrPath, *, config: StrPath | None = None) 
         ) from error
     if config is not None:
         cfg["model"] = model_of_stage(cfg, stored["meta"].get("stage"))
-    unusual = described.get("unusual_images")
+    unusual = detector.get("unusual_images")
     cfg["unusual_images"] = list(map(str, unusual)) if isinstance(unusual, list) else []
-    cfg.update(class_groups=groups, stretch_contrast=described.get("stretch_contrast"))
+    cfg.update(class_groups=groups, stretch_contrast=detector.get("stretch_contrast"))
     export_detector(DetectorSpec.from_config(cfg), stored["state_dict"], Path(out))

@@ -31,16 +31,17 @@ def train(
     device: str | None = None,
 ) -> dict[str, Any]:
     """Run every stage of a config, and return the summary. `resume` may name a checkpoint."""
-    cfg = _launchable(config, work_dir, cfg_options, launcher)
+    cfg = _read_with_options(config, work_dir, cfg_options, launcher)
     use_device(device)
     if missing := [key for key in ("model", "train_dataloader") if not cfg.get(key)]:
         raise UserError(f"{config} has no {some_of(missing)}. Give a whole training config.")
+    start = cfg.get("load_from")
     if resume:
         cfg["resume"] = True if resume == "auto" else resume
-    elif cfg.get("resume") is True and _has_optimizer_state(cfg.get("load_from")):
-        cfg.update(resume=cfg["load_from"], load_from=None)  # mmdet resumes from `load_from`.
+    elif cfg.get("resume") is True and start and "optimizer" in read_checkpoint(start):
+        cfg.update(resume=start, load_from=None)  # As in mmdet, `load_from` is the resume point.
     if amp:
-        cfg["optim_wrapper"]["type"] = AMP  # The top level's choice reaches every stage.
+        cfg["optim_wrapper"]["type"] = AMP  # Every stage inherits this.
     if auto_scale_lr:
         if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
             raise UserError(f"--auto-scale-lr needs auto_scale_lr.base_batch_size in {config}.")
@@ -63,7 +64,7 @@ def test(
     device: str | None = None,
 ) -> dict[str, float]:
     """Score a checkpoint on the config's test data or, if it has none, on its val data."""
-    cfg = Config(_launchable(config, work_dir, cfg_options, launcher))
+    cfg = Config(_read_with_options(config, work_dir, cfg_options, launcher))
     use_device(device)
     cfg.load_from = str(checkpoint)
     if not cfg.get("test_dataloader"):
@@ -83,13 +84,10 @@ def test(
     return StagedRunner(cfg).test(tta=tta)
 
 
-def _has_optimizer_state(checkpoint: str | None) -> bool:
-    return bool(checkpoint and "optimizer" in read_checkpoint(checkpoint))
-
-
-def _launchable(
+def _read_with_options(
     config: StrPath, work_dir: StrPath | None, options: Options, launcher: str
 ) -> Settings:
-    apply_options(cfg := read_config(config), options)
+    cfg = read_config(config)
+    apply_options(cfg, options)
     work_dir = work_dir or cfg.get("work_dir") or Path("work_dirs", Path(config).stem)
     return cfg | dict(launcher=launcher, work_dir=str(work_dir))

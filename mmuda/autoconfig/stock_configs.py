@@ -135,7 +135,7 @@ def shorten_schedule(cfg: Settings, original: Settings, images: int, notes: list
     iters = int(min(iters, _MAX_ITERS))
     cfg["train_cfg"].update(max_iters=iters, val_interval=iters)
     cfg["param_scheduler"][0]["end"] = max(iters // 8, 2)
-    notes.append(f"schedule: warm-up and cosine decay, over {iters} iterations or --iters")
+    notes.append(f"schedule: warm-up and cosine decay, over {iters} iterations by default")
     if not names_checkpoint(cfg["model"]) and not cfg.get("load_from"):
         notes[-1] += ". The config names no pretrained weights, so it may need many more"
 

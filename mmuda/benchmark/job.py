@@ -1,21 +1,22 @@
-"""One job of a benchmark, as a process of its own: job.py REQUEST WORK_DIR REUSE_DIR DEVICE."""
+"""Run one job of a benchmark in a process of its own.
+
+Usage: python -m mmuda.benchmark.job REQUEST_FILE WORK_DIR REUSE_DIR DEVICE
+"""
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import torch
-from mmengine.dist import master_only
+from mmengine.dist import is_main_process
 
 from mmuda import __version__
 from mmuda.autoconfig.compose import Request, compose, read_method
 from mmuda.autoconfig.schedule import scale_schedules
 from mmuda.benchmark.suite import MACHINE_FILE
-from mmuda.config import concatenated, leaf_datasets, plain, read_config
+from mmuda.config import Settings, concatenated, leaf_datasets, plain, read_config
 from mmuda.datasets.cache import caching_datasets
 from mmuda.device import describe_device, use_device
 from mmuda.engine import StagedRunner
-from mmuda.engine.run.folder import RunFolder
 from mmuda.engine.run.stage_configs import apply_options, stage_entries
 from mmuda.engine.stage.kinds import kind_of
 from mmuda.engine.stage.spec import SOURCE, GuardSpec
@@ -23,33 +24,36 @@ from mmuda.errors import UserError
 from mmuda.files import write_json
 from mmuda.process import hide_library_warnings, tune_process
 
-_COMPOSING = ("source", "target", "val", "classes", "method", "detector", "iters", "seed")
+_ADAPT_KEYS = ("source", "target", "val", "classes", "method", "detector", "iters", "seed")
 
 
 @caching_datasets()
-def run_job(request: dict[str, Any], work_dir: str, reuse_dir: str, device: str) -> None:
+def run_job(request: Settings, work_dir: str, reuse_dir: str, device: str) -> None:
+    """Train or resume the run that a `Job`'s request describes."""
     use_device(device)
     cfg = _config(request)
     if request["oracle"]:
         _add_target_labels(cfg, request["oracle"])
     for name, stage in stage_entries(cfg).items():
-        if not kind_of(stage).trains_detector:  # The table is about the detector.
+        if not kind_of(stage).trains_detector:  # The table shows only the detector's AP.
             stage["val_dataloader"] = None
-        elif request["audit_guard"] and name != SOURCE:
+        elif request["audit_guard"] and name != SOURCE:  # Validate at each of the guard's checks.
             guard = (cfg.get("guard") or {}) | (stage.get("guard") or {})
             checks = guard.get("checks", GuardSpec.checks)
             stage["train_cfg"]["val_interval"] = max(stage["train_cfg"]["max_iters"] // checks, 1)
             stage["added_hooks"] = [*(stage.get("added_hooks") or ()), dict(type="QuickValHook")]
     cfg |= dict(work_dir=work_dir, reuse_dir=reuse_dir, resume=True)
     runner = StagedRunner(cfg, quiet=True, request=request)
-    _note_machine(Path(work_dir))
+    if is_main_process() and not runner.folder.summary.exists():
+        machine = f"{describe_device()}, mmuda {__version__}, torch {torch.__version__}"
+        write_json(Path(work_dir, MACHINE_FILE), machine)
     runner.train()
 
 
-def _config(request: dict[str, Any]) -> dict[str, Any]:
+def _config(request: Settings) -> Settings:
     options = request["cfg_options"]
     if not request["pair_config"]:
-        arguments = {key: request[key] for key in _COMPOSING}
+        arguments = {key: request[key] for key in _ADAPT_KEYS}
         return compose(Request(**arguments, weights=None, select="watch", cfg_options=options))
     settings = read_config(request["pair_config"]) | read_method(request["method"])
     if request["iters"]:
@@ -58,7 +62,8 @@ def _config(request: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _add_target_labels(cfg: dict[str, Any], labelled: str | dict[str, Any]) -> None:
+def _add_target_labels(cfg: Settings, labelled: str | Settings) -> None:
+    """Make the run an oracle, which trains on the labelled target as well as the source."""
     loader = cfg["train_dataloader"]
     source = leaf_datasets(loader)[0]
     if isinstance(labelled, str):
@@ -66,13 +71,6 @@ def _add_target_labels(cfg: dict[str, Any], labelled: str | dict[str, Any]) -> N
     shared = dict(pipeline=plain(source["pipeline"]), classes=source.get("classes"))
     both = [loader["dataset"], {**shared, "allow_absent": True, **labelled}]
     loader["dataset"] = concatenated(both)
-
-
-@master_only
-def _note_machine(folder: Path) -> None:
-    if not RunFolder(folder).summary.exists():
-        versions = f"mmuda {__version__}, torch {torch.__version__}"
-        write_json(folder / MACHINE_FILE, f"{describe_device()}, {versions}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Read a suite file, and list its jobs."""
+"""Read a suite file, and list its jobs. docs/benchmark.md describes the file's keys."""
 
 import hashlib
 import os
@@ -10,11 +10,12 @@ from typing import Any
 
 from mmuda.autoconfig.compose import read_method
 from mmuda.choices import METHODS
-from mmuda.config import read_config
+from mmuda.config import Settings, read_config
 from mmuda.errors import UserError, some_of
 from mmuda.files import StrPath
 
 FAIR_BASELINE, ORACLE = "strong-source", "oracle"
+REFERENCE_ROWS = ("source", FAIR_BASELINE, ORACLE)  # Every pair has these rows.
 MACHINE_FILE = "machine.json"
 
 
@@ -53,7 +54,7 @@ class _Method:
 
 @dataclass
 class Job:
-    """One run. `request` has all that decides its outcome."""
+    """One run of a method (a `row` of the table). `request` holds all that affects its result."""
 
     row: str
     pair: str
@@ -74,31 +75,30 @@ class Job:
 
 
 def read_suite(path: StrPath, data_root: StrPath | None) -> list[Job]:
-    """Seed by seed, so that an unfinished benchmark has whole rows."""
-    suite = _entry(_Suite, read_config(path), f"{path}")
+    """The suite's jobs, ordered by seed so that an unfinished benchmark fills every cell early."""
+    suite = _parse(_Suite, read_config(path), f"{path}")
     if not isinstance(suite.methods, list | tuple | dict):
         raise UserError(f"{path}: methods must be a list of names or a dict by name.")
     seeds = suite.seeds if isinstance(suite.seeds, list | tuple) else ()
     if {type(seed) for seed in seeds} != {int}:
         raise UserError(f"{path}: seeds must be a list of whole numbers, such as [0, 1, 2].")
-    pairs = _named(_Pair, suite.pairs, f"{path}: pairs")
-    methods = _named(_Method, _with_baselines(suite.methods), f"{path}: methods")
+    pairs = _parse_each(_Pair, suite.pairs, f"{path}: pairs")
+    methods = _parse_each(_Method, _with_baselines(suite.methods), f"{path}: methods")
     for name, pair in pairs.items():
         _check_names(pair.methods, methods, f"{path}: pairs.{name}.methods")
         _check_names(pair.seeds, seeds, f"{path}: pairs.{name}.seeds")
-        _locate(pair, Path(data_root or ""), f"{path}: pairs.{name}")
+        _resolve_paths(pair, Path(data_root or ""), f"{path}: pairs.{name}")
     for name, method in methods.items():
         _check_names(method.pairs, pairs, f"{path}: methods.{name}.pairs")
         _check_names(method.seeds, seeds, f"{path}: methods.{name}.seeds")
     if not pairs or suite.gpus_per_job < 1:
-        raise UserError(f"{path} needs a pair, and gpus_per_job from 1 up.")
+        raise UserError(f"{path} needs at least one pair, and gpus_per_job of at least 1.")
 
     cells = {
-        (row, name): _request(suite, pair, name, method, is_oracle=row == ORACLE)
+        (row, name): _request(suite, pair, name, method, row)
         for row, method in methods.items()
         for name, pair in pairs.items()
-        if row in ("source", FAIR_BASELINE, ORACLE)
-        or (_allows(pair.methods, row) and _allows(method.pairs, name))
+        if row in REFERENCE_ROWS or (_allows(pair.methods, row) and _allows(method.pairs, name))
     }
     return [
         Job(row, name, seed, request | {"seed": seed})
@@ -108,14 +108,15 @@ def read_suite(path: StrPath, data_root: StrPath | None) -> list[Job]:
     ]
 
 
-def chosen(jobs: list[Job], **wanted: Sequence[Any] | None) -> list[Job]:
+def select_jobs(jobs: list[Job], **wanted: Sequence[Any] | None) -> list[Job]:
+    """The jobs whose `row`, `pair` and `seed` are among those given. None allows any."""
     for key, names in wanted.items():
         _check_names(names, dict.fromkeys(getattr(job, key) for job in jobs), "The command")
     return [job for job in jobs if all(_allows(wanted[key], getattr(job, key)) for key in wanted)]
 
 
 def _with_baselines(listed: Any) -> dict[str, Any]:
-    """Every table has the two source-only rows first, and the oracle last."""
+    """The methods by row name, with the two source-only baselines first and the oracle last."""
     listed = listed if isinstance(listed, dict) else {name: {} for name in listed}
     named = {
         name: dict(config=entry) if isinstance(entry, str) else {"config": name, **entry}
@@ -124,26 +125,24 @@ def _with_baselines(listed: Any) -> dict[str, Any]:
     }
     if ORACLE in named or not {"source", FAIR_BASELINE} <= named.keys():
         raise UserError(
-            f"Every suite has source and {FAIR_BASELINE}, and the oracle follows the latter's "
-            f"recipe. Don't list '{ORACLE}' among the methods, or set the other two to None."
+            f"Every suite has source and {FAIR_BASELINE}, and an oracle that trains as the "
+            f"latter does. Don't list '{ORACLE}' as a method, and don't set those two to None."
         )
     return named | {ORACLE: named[FAIR_BASELINE]}
 
 
-def _request(
-    suite: _Suite, pair: _Pair, name: str, method: _Method, *, is_oracle: bool
-) -> dict[str, Any]:
-    config = method.config.replace("{pair}", name)
+def _request(suite: _Suite, pair: _Pair, pair_name: str, method: _Method, row: str) -> Settings:
+    config = method.config.replace("{pair}", pair_name)
     recipes = [read_method(config), read_config(pair.config) if pair.config else None]
     if recipes[1] and not recipes[1].get("val_dataloader"):
-        raise UserError(f"{pair.config} has no val data, so no score. Set its val_dataloader.")
+        raise UserError(f"{pair.config} has no val data to score on. Set its val_dataloader.")
     return dict(
         source=pair.source,
         target=pair.target,
         val=pair.val,
         classes=pair.classes,
         pair_config=pair.config,
-        oracle=pair.oracle if is_oracle else None,
+        oracle=pair.oracle if row == ORACLE else None,
         method=config if config in METHODS or "::" in config else os.path.abspath(config),
         recipe=hashlib.sha256(repr(recipes).encode()).hexdigest()[:16],
         detector=suite.detector,
@@ -154,7 +153,7 @@ def _request(
     )
 
 
-def _locate(pair: _Pair, root: Path, where: str) -> None:
+def _resolve_paths(pair: _Pair, root: Path, where: str) -> None:
     folders = ("source", "target", "val")
     if [bool(getattr(pair, key)) for key in folders] != [not pair.config] * 3:
         raise UserError(f"{where} needs `source`, `target` and `val`, or else a `config`.")
@@ -165,19 +164,20 @@ def _locate(pair: _Pair, root: Path, where: str) -> None:
             setattr(pair, key, os.path.abspath(path))
 
 
-def _named[Entry](kind: type[Entry], entries: Any, where: str) -> dict[str, Entry]:
+def _parse_each[Entry](kind: type[Entry], entries: Any, where: str) -> dict[str, Entry]:
     if not isinstance(entries, dict):
         raise UserError(f"{where} must be a dict by name.")
-    if odd := [name for name in entries if not re.fullmatch(r"\w[\w.+-]*", str(name))]:
+    if invalid := [name for name in entries if not re.fullmatch(r"\w[\w.+-]*", str(name))]:
         raise UserError(
-            f"{where}: '{odd[0]}' can't name a folder. Use letters, digits and . + - _; a config "
-            "goes in as methods=dict(name='its/path.py')."
+            f"{where}: '{invalid[0]}' can't name a folder. Use letters, digits and . + - _. "
+            "Give a config file as methods=dict(name='its/path.py')."
         )
     kept = {name: entry for name, entry in entries.items() if entry is not None}
-    return {name: _entry(kind, entry, f"{where}.{name}") for name, entry in kept.items()}
+    return {name: _parse(kind, entry, f"{where}.{name}") for name, entry in kept.items()}
 
 
-def _entry[Entry](kind: type[Entry], settings: Any, where: str) -> Entry:
+def _parse[Entry](kind: type[Entry], settings: Any, where: str) -> Entry:
+    """Fill the dataclass `kind`. Keys that start with `_` are the suite file's own variables."""
     try:
         return kind(**{key: settings[key] for key in settings if not key.startswith("_")})
     except TypeError as error:

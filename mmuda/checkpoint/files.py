@@ -14,7 +14,7 @@ Checkpoint = dict[str, Any]
 
 
 def read_checkpoint(name: str | Path) -> Checkpoint:
-    """A checkpoint that has `state_dict` and `meta`, also from a bare state dict."""
+    """Read a file or a URL. The result has `state_dict` and `meta`, even for a bare state dict."""
     stored = CheckpointLoader.load_checkpoint(str(name), "cpu", logger="silent")
     state = stored.get("state_dict", stored) if isinstance(stored, Mapping) else None
     if not isinstance(state, Mapping):
@@ -34,8 +34,8 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def classes_of(checkpoint: Checkpoint) -> list[str]:
     """The class names. mmdet 2, and early releases of mmdet 3, spell their key in capitals."""
     meta = checkpoint["meta"]
-    described = meta["dataset_meta"] if isinstance(meta.get("dataset_meta"), Mapping) else meta
-    names = described.get("classes") or described.get("CLASSES")
-    if isinstance(names, str):  # A config said ("car") and meant ("car",). mmdet trains with that.
+    metainfo = meta["dataset_meta"] if isinstance(meta.get("dataset_meta"), Mapping) else meta
+    names = metainfo.get("classes") or metainfo.get("CLASSES")
+    if isinstance(names, str):  # mmdet accepts ("car") as a slip for ("car",).
         return [names]
     return [str(name) for name in names] if isinstance(names, list | tuple) else []

@@ -1,8 +1,7 @@
-"""Recognise other frameworks' checkpoints, so that their refusal can show the way forward."""
+"""Recognise other frameworks' checkpoints, and refuse them with advice on what to do instead."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
@@ -18,7 +17,7 @@ _BY_SUFFIX = {
     ".pdparams": "a Paddle checkpoint",
     **dict.fromkeys((".pb", ".tflite", ".h5", ".keras"), "a TensorFlow model"),
 }
-# How the names of their weights, or of the classes that they pickle, begin.
+# Prefixes of the names of their weights, or of the classes that they pickle.
 _BY_NAME = {
     "an Ultralytics YOLO checkpoint": ("ultralytics.", "models.yolo.", "model.0.", "model.model."),
     "a detectron2 checkpoint": (
@@ -33,6 +32,7 @@ _BY_NAME = {
 
 
 def read_mmdet_checkpoint(name: str) -> Checkpoint:
+    """Like `read_checkpoint`, but anything other than an mmdet detector is a `UserError`."""
     suffix = Path(name).suffix.lower()
     if suffix in _BY_SUFFIX:
         raise _refusal(name, _BY_SUFFIX[suffix])
@@ -42,24 +42,17 @@ def read_mmdet_checkpoint(name: str) -> Checkpoint:
         if kind := _kind_of([error.needs]):
             raise _refusal(name, kind) from error
         if suffix == ".pkl":
-            raise _refusal(name, "a pickle, as detectron2's model zoo has them") from error
+            raise _refusal(name, "a pickle, like those of detectron2's model zoo") from error
         raise
     state = checkpoint["state_dict"]
-    if kind := _kind_of(list(_weight_names(state))):
+    # Training scripts often nest the weights under a key such as `model`.
+    nested = [state[key] if isinstance(state[key], Mapping) else [key] for key in state]
+    if kind := _kind_of([str(key) for keys in nested for key in keys]):
         raise _refusal(name, kind)
     if not any(key.startswith("backbone.") and isinstance(state[key], Tensor) for key in state):
-        raise _refusal(
-            name,
-            "not an mmdet detector's checkpoint",
-            " A backbone's weights go in --cfg-options model.backbone.init_cfg.checkpoint=FILE.",
-        )
+        hint = " A backbone's weights go in --cfg-options model.backbone.init_cfg.checkpoint=FILE."
+        raise _refusal(name, "not an mmdet detector's checkpoint", hint)
     return checkpoint
-
-
-def _weight_names(state: Mapping[str, Any]) -> Iterator[str]:
-    """Training scripts keep the weights under a key of their own, such as `model`."""
-    for key, value in state.items():
-        yield from map(str, value) if isinstance(value, Mapping) else [key]
 
 
 def _kind_of(names: list[str]) -> str | None:
@@ -67,9 +60,9 @@ def _kind_of(names: list[str]) -> str | None:
     return next(kinds, None)
 
 
-def _refusal(name: str, kind: str, more: str = "") -> UserError:
+def _refusal(name: str, kind: str, hint: str = "") -> UserError:
     return UserError(
         f"{name} is {kind}, and only mmdet's can be adapted. Leave out --weights: a detector is "
         "then trained on --source, which can be the data set that this model was trained on, in "
-        f"COCO, VOC, YOLO or any other format that `mmuda inspect` reads.{more}"
+        f"COCO, VOC, YOLO or any other format that `mmuda inspect` reads.{hint}"
     )

@@ -1,4 +1,4 @@
-"""Readers for each kind of name that `init_cfg` and `load_from` take. None of them runs code."""
+"""Replace mmengine's loaders of files, URLs and model zoos with ones that never run code."""
 
 import hashlib
 import re
@@ -44,7 +44,7 @@ def _load_file(name: str, map_location: Any = None) -> Any:
 
 @CheckpointLoader.register_scheme(("http://", "https://"), force=True)
 def _load_url(url: str, map_location: Any = None) -> Any:
-    # The digest keeps two models that are both called, say, best.pth apart.
+    # Each URL gets a folder of its own, since many files have the same name, such as best.pth.
     folder = Path(torch.hub.get_dir(), "checkpoints", hashlib.sha256(url.encode()).hexdigest()[:12])
     path = folder / Path(url.partition("?")[0]).name
     if not path.exists():
@@ -58,7 +58,7 @@ def _load_url(url: str, map_location: Any = None) -> Any:
 
 @CheckpointLoader.register_scheme(_ZOOS, force=True)
 def _load_from_zoo(name: str, map_location: Any = None) -> Any:
-    """mmengine's tables of model names, and its cache, with our reader."""
+    """Look the model up in mmengine's tables, and in its cache before downloading."""
     zoo, _, model = name.partition("://")
     if zoo in ("torchvision", "modelzoo"):
         urls = stock_loaders.get_torchvision_models()
@@ -69,25 +69,25 @@ def _load_from_zoo(name: str, map_location: Any = None) -> Any:
         model = stock_loaders.get_deprecated_model_names().get(model, model)
     if model not in urls:
         raise UserError(f"There is no model {name}. Check the name, or give a file or a URL.")
-    place = urls[model]
-    cached = Path(torch.hub.get_dir(), "checkpoints", Path(place).name)
+    location = urls[model]
+    cached = Path(torch.hub.get_dir(), "checkpoints", Path(location).name)
     if cached.is_file():
         stored = _load_file(str(cached))
     elif re.fullmatch(r"torchvision://resnet\d+", name):
-        try:  # The presets download the same weights from here, so users need reach only one host.
+        try:  # Prefer the Hub's copy, as the presets do, so that users need only one host.
             stored = _load_from_hub(f"hf://timm/{model}.tv_in1k")
         except UserError:
-            stored = _load_url(place)
-    elif place.startswith(("http://", "https://")):
-        stored = _load_url(place)
+            stored = _load_url(location)
+    elif location.startswith(("http://", "https://")):
+        stored = _load_url(location)
     else:
-        stored = _load_file(str(Path(stock_loaders._get_mmengine_home(), place)))
+        stored = _load_file(str(Path(stock_loaders._get_mmengine_home(), location)))
     return stock_loaders._process_mmcls_checkpoint(stored) if zoo == "mmcls" else stored
 
 
 @CheckpointLoader.register_scheme("hf://", force=True)
 def _load_from_hub(name: str, map_location: Any = None) -> Any:
-    """`hf://OWNER/MODEL[@REVISION][/FILE]`."""
+    """Download `hf://OWNER/MODEL[@REVISION][/FILE]` from the Hugging Face Hub."""
     parts = name.removeprefix("hf://").split("/")
     model, _, revision = "/".join(parts[:2]).partition("@")
     file = "/".join(parts[2:]) or "model.safetensors"

@@ -1,4 +1,4 @@
-"""Queries and edits of the data sets in a config."""
+"""Find and change the data sets in a config."""
 
 from typing import Any
 
@@ -12,20 +12,20 @@ def leaf_datasets(loader: Any) -> list[Settings]:
 
 
 def dataset_chain(dataset: Settings | None) -> list[Settings]:
-    """The wrappers of a data set from the outermost, and then the first data set inside them."""
+    """A data set's wrappers, outermost first, and then the first data set inside them."""
     return [dataset, *dataset_chain(next(iter(_children(dataset)), None))] if dataset else []
 
 
 def concatenated(datasets: list[Settings]) -> Settings:
-    """One data set of them all, with the first one's classes."""
+    """The config of the data sets' concatenation, which has the first one's classes."""
     if len(datasets) == 1:
         return datasets[0]
-    unchecked = ["classes", "palette"]  # mmengine would tell a list from a tuple.
+    unchecked = ["classes", "palette"]  # mmengine's check fails if a list meets a tuple.
     return dict(type="mmengine.ConcatDataset", datasets=datasets, ignore_keys=unchecked)
 
 
 def replace_dataset(dataset: Settings, **replacement: Any) -> None:
-    """Change what a data set's config reads, under the same wrappers and pipeline."""
+    """Make a data set's config read other data, and keep its wrappers and its pipeline."""
     for leaf in leaf_datasets(dict(dataset=dataset)):
         pipeline = leaf["pipeline"]
         leaf.clear()
@@ -39,7 +39,7 @@ def target_dataset(cfg: Settings) -> Settings:
 
 
 def target_dataloader(cfg: Settings) -> Settings:
-    """The source's loader on the target's images, so that only the images differ."""
+    """A copy of the source's dataloader that reads the target's images."""
     loader, dataset = plain(cfg["train_dataloader"]), target_dataset(cfg)
     for wrapper in walk(loader["dataset"]):
         if wrapper.get("type") == "MultiImageMixDataset":  # It holds half of the pipeline.

@@ -1,8 +1,8 @@
 """Read and write config files."""
 
-import keyword
 import math
 from collections.abc import Mapping
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from mmuda.errors import UserError
 from mmuda.files import write_text
 
 CONFIG_SUFFIXES = (".py", ".json", ".yaml", ".yml")
-_LINE = 100
+_WRAP_AT = 80
 
 
 def read_config(path: str | Path) -> Settings:
@@ -36,7 +36,10 @@ def override(cfg: Settings, options: Mapping[str, Any]) -> None:
 
 
 class PrintedConfig(Config):
-    """A config for the log. mmengine's own text would sort the stages, and alter users' strings."""
+    """A config that prints as `write_config` does.
+
+    mmengine's own printer would sort the stages, and alter users' strings.
+    """
 
     @property
     def pretty_text(self) -> str:
@@ -52,6 +55,7 @@ def _text(cfg: Any) -> str:
 
 
 def _source(value: Any, indent: str) -> str:
+    """`value` as Python source, on one line if it is short."""
     inner = indent + "    "
     if isinstance(value, str):  # mmengine substitutes {{…}} even inside strings.
         return repr(value).replace("{", r"\x7b")
@@ -67,12 +71,10 @@ def _source(value: Any, indent: str) -> str:
     else:
         return repr(value)
     line = ", ".join(items) + ("," if isinstance(value, tuple) and len(value) == 1 else "")
-    if "\n" in line or len(inner) + len(line) > _LINE - 20:
+    if "\n" in line or len(inner) + len(line) > _WRAP_AT:
         line = "\n" + "".join(f"{inner}{item},\n" for item in items) + indent
     return line.join(ends)
 
 
-def _is_argument_name(key: Any) -> bool:
-    return (
-        isinstance(key, str) and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
-    )
+def _is_argument_name(key: object) -> bool:
+    return isinstance(key, str) and key.isascii() and key.isidentifier() and not iskeyword(key)

@@ -1,7 +1,7 @@
-"""The flips of a config's training pipeline.
+"""Find and remove the flips in a config's training pipeline.
 
-The pipeline is the one place that says whether images may be flipped. The labeller and the guard
-flip only if it does.
+That pipeline alone decides whether images may be flipped: pseudo-labelling and the guard flip
+images only if it does.
 """
 
 from collections.abc import Collection
@@ -19,7 +19,7 @@ def flips_horizontally(cfg: Settings) -> bool:
 
 
 def remove_flips(cfg: Settings, directions: Collection[str]) -> None:
-    """The step itself stays, since later ones may read the `flip` entry that it writes."""
+    """Remove the directions but keep `RandomFlip`, since later steps may read its `flip` entry."""
     for step in walk([cfg["train_dataloader"], cfg.get("train_pipeline")]):
         if short_type(step) == "RandomFlip":
             kept = {name: p for name, p in _probabilities(step).items() if name not in directions}
@@ -28,7 +28,7 @@ def remove_flips(cfg: Settings, directions: Collection[str]) -> None:
 
 
 def _probabilities(step: Settings) -> dict[str, float]:
-    """By direction, without those that never happen. One number is shared among all directions."""
+    """Each direction's probability, if above 0. mmcv divides a single `prob` among them evenly."""
     directions, prob = step.get("direction", "horizontal"), step.get("prob") or 0
     directions = [directions] if isinstance(directions, str) else directions
     each = prob if isinstance(prob, list) else [prob / len(directions)] * len(directions)

@@ -1,4 +1,4 @@
-"""Queries and edits of a detector's `model` config."""
+"""Read and change a detector's `model` config."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from mmuda.config.tree import Settings, short_type, walk
 
 
 def without_pretrained(model_cfg: Settings) -> None:
-    """Make a model's config download nothing, for when its weights come from a checkpoint."""
+    """Remove the pretrained weights from a config in place, so that it downloads nothing."""
     for node in walk(model_cfg):
         node.pop("pretrained", None)
         if names_checkpoint(node.get("init_cfg")):
@@ -14,7 +14,7 @@ def without_pretrained(model_cfg: Settings) -> None:
 
 
 def names_checkpoint(cfg: Any) -> bool:
-    """Some backbones, such as PVT, load an `init_cfg`'s checkpoint though it has no type."""
+    """Whether any part has a `checkpoint`. PVT, for one, loads it without `type='Pretrained'`."""
     return any(node.get("checkpoint") for node in walk(cfg))
 
 
@@ -25,7 +25,7 @@ def set_class_count(model: Settings, count: int) -> None:
 
 
 def detection_cap(model: Settings) -> int | None:
-    """The most detections that the model gives for one image."""
+    """The maximum number of detections per image, or None if there is no limit."""
     nodes = (model, *walk(model.get("test_cfg")))
     limits = (node.get(key) for node in nodes for key in ("max_per_img", "num_queries"))
     return min((limit for limit in limits if limit and limit > 0), default=None)

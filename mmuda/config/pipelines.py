@@ -1,4 +1,4 @@
-"""A config's test pipeline, and the choice of image decoder in any pipeline."""
+"""Derive a config's test pipeline, and choose the image decoder of a pipeline."""
 
 import math
 from collections.abc import Iterator
@@ -9,16 +9,15 @@ from mmuda.config.tree import Settings, plain, short_type, walk
 from mmuda.errors import UserError
 
 LOADER = "LoadImageFromFile"
-# The loader's `imdecode_backend` that stands for `read_pixels`, by `stretch_contrast`.
+# The `imdecode_backend` that makes the loader use `read_pixels`, for each `stretch_contrast`.
 BACKENDS = {True: "mmuda", False: "mmuda_unstretched"}
 _RESIZES = ("Resize", "FixScaleResize", "FixShapeResize", "ResizeShortestEdge")
 _RANDOM_RESIZES = ("RandomResize", "RandomChoiceResize")
 _MOSAICS = ("Mosaic", "CachedMosaic")
-_KEPT = ("Normalize", "Pad")
 
 
 def inference_pipeline(cfg: Settings) -> list[Settings]:
-    """How the config prepares an image that has no labels, with mmdet's own loader."""
+    """A copy of the config's test pipeline, without labels and with mmdet's own image loader."""
     nodes = walk([cfg.get("test_dataloader"), cfg.get("val_dataloader")])
     steps = next((node["pipeline"] for node in nodes if "pipeline" in node), None)
     steps = cfg.get("test_pipeline") if steps is None else steps
@@ -33,11 +32,11 @@ def inference_pipeline(cfg: Settings) -> list[Settings]:
 
 def with_our_decoder(pipeline: list[Settings], stretch_contrast: bool) -> list[Settings]:
     """A copy of the pipeline that decodes colour images with `read_pixels`."""
-    pipeline = plain(pipeline)
-    for step in image_loaders(pipeline):
+    copy: list[Settings] = plain(pipeline)
+    for step in image_loaders(copy):
         if step.get("color_type", "color").startswith("color"):
             step.update(type=LOADER, imdecode_backend=BACKENDS[stretch_contrast])
-    return pipeline
+    return copy
 
 
 def image_loaders(pipeline: list[Settings]) -> list[Settings]:
@@ -45,28 +44,28 @@ def image_loaders(pipeline: list[Settings]) -> list[Settings]:
 
 
 def _unaugmented(cfg: Settings) -> list[Settings]:
-    """The training pipeline's loader, its resize at the nominal scale, and its padding."""
+    """A test pipeline made from the training one: its loader, a fixed resize, and its padding."""
     chain = dataset_chain((cfg.get("train_dataloader") or {}).get("dataset"))
     steps = [step for dataset in reversed(chain) for step in _flat(dataset.get("pipeline", ()))]
     if not steps:
         raise UserError("The config doesn't say how to read images for testing. Set test_pipeline.")
     resize = None
     for step in steps:
-        if short_type(step) in _MOSAICS:  # A later resize is that of four images together.
+        if short_type(step) in _MOSAICS:  # Any later resize applies to the whole mosaic.
             resize = dict(type="Resize", scale=step.get("img_scale", (640, 640)), keep_ratio=True)
             break
         if short_type(step) in _RESIZES:
             resize = step
         elif short_type(step) in _RANDOM_RESIZES:
             resize = _at_nominal_scale(step)
-    kept = [step for step in steps if short_type(step) in _KEPT]
+    kept = [step for step in steps if short_type(step) in ("Normalize", "Pad")]
     # Boxes are mapped back by `scale_factor`, which only a resize sets.
     resize = resize or dict(type="Resize", scale_factor=1.0, keep_ratio=True)
     return [steps[0], resize, *kept, dict(type="PackDetInputs")]
 
 
 def _flat(steps: Any) -> Iterator[Settings]:
-    """The steps in a row. A random choice between lists of steps gives its first list."""
+    """The steps, with each `RandomChoice` replaced by its first alternative."""
     for step in steps if isinstance(steps, list | tuple) else [steps]:
         if short_type(step) == "RandomChoice":
             yield from _flat(step["transforms"][0])
@@ -75,7 +74,7 @@ def _flat(steps: Any) -> Iterator[Settings]:
 
 
 def _at_nominal_scale(step: Settings) -> Settings:
-    """mmdet's configs test at the largest scale of a list, or at the one that ratios multiply."""
+    """A fixed resize in place of a random one: at its largest scale, as mmdet's configs test."""
     scale = step.get("scales") or step["scale"]
     if "scales" in step or not isinstance(scale[0], int):
         scale = max(scale, key=lambda size: size if isinstance(size, int) else math.prod(size))

@@ -1,4 +1,4 @@
-"""A config as a tree of built-in values."""
+"""Walk, copy, merge and compare configs as nested dicts and lists."""
 
 from collections.abc import Iterator, Mapping
 from types import FunctionType
@@ -11,7 +11,7 @@ Settings = dict[str, Any]  # A config, or part of one, in built-in types.
 
 
 def walk(node: Any) -> Iterator[Settings]:
-    """Every dict in a config, outermost first. The caller may change the one that it is given."""
+    """Every dict in a config, outermost first. The caller may change each dict as it goes."""
     if isinstance(node, dict):
         yield node
         node = list(node.values())
@@ -21,7 +21,7 @@ def walk(node: Any) -> Iterator[Settings]:
 
 
 def short_type(node: Mapping[str, Any]) -> str:
-    """`Resize`, also for `mmdet.Resize` or the class's whole path."""
+    """The node's type without its scope or module: `Resize` for `mmdet.Resize`."""
     return str(node.get("type")).rpartition(".")[2]
 
 
@@ -44,7 +44,7 @@ def merged(base: Any, changes: Any) -> Settings:
 
 
 def comparable(value: Any) -> Any:
-    """A copy without the differences that mean nothing, such as scopes and unset keys."""
+    """A copy for comparing with `==`, without scopes and unset keys, and with lists for tuples."""
     if isinstance(value, dict):
         given = {key: item for key, item in value.items() if item is not None and key != "_scope_"}
         if "type" in given:

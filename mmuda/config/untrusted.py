@@ -1,4 +1,4 @@
-"""Use the config that a checkpoint carries without trusting it.
+"""Use the config stored in a checkpoint without letting it run code.
 
 Its text is parsed, never run. That is not enough: a registry imports any type that it doesn't
 know, and mmcv passes the type of NMS to `eval`. So every type must already be registered, and
@@ -22,18 +22,18 @@ from mmuda.errors import UserError
 _PACKAGES = ("mmcv", "mmdet", "mmengine", "mmuda", "torch")
 # mmcv looks these up among its ops, not in a registry.
 _OPS = ("nms", "soft_nms", "RoIAlign", "RoIPool", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack")
-# Their constructors download by name, or evaluate their arguments.
-_BARRED = ("mmdet.models.language_models", "mmdet.models.task_modules.tracking")
-# A scope is imported, and a file backend can be any server.
-_DROPPED = ("_scope_", "backend_args", "file_client_args")
+# The constructors in these modules download models, or pass their arguments to `eval`.
+_FORBIDDEN = ("mmdet.models.language_models", "mmdet.models.task_modules.tracking")
+# mmengine imports a scope's package, and a file backend can point at any server.
+_DROPPED_KEYS = ("_scope_", "backend_args", "file_client_args")
 
 
 class UntrustedConfig(ValueError):
-    """Says what a stored config holds that can't be used safely."""
+    """A stored config can't be used safely. The message is a clause that says why."""
 
 
 def parse_literals(text: str) -> Settings:
-    """The settings of a flat config, as mmengine dumps one. All but literals are left out."""
+    """Parse a config that mmengine dumped. Any statement but `name = literal` is skipped."""
     settings = {}
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         for statement in ast.parse(text).body:
@@ -57,7 +57,7 @@ def validated_detector(stored: Any) -> Settings:
 
 
 def validated_groups(groups: Any) -> list[tuple[str, list[str]]]:
-    """Class names are free text, which is only ever written as strings."""
+    """A stored `class_groups`. Any text is allowed, since class names are never looked up."""
     with suppress(TypeError, ValueError):
         if groups and all(isinstance(n, str) for name, rest in groups for n in (name, *rest)):
             return [(name, list(members)) for name, members in groups]
@@ -65,10 +65,10 @@ def validated_groups(groups: Any) -> list[tuple[str, list[str]]]:
 
 
 def validated(part: Any) -> Any:
-    """A copy of part of a model or a pipeline, with each type under its registered name."""
+    """A safe copy of part of a model or a pipeline, with each type under its registered name."""
     part, names = plain(part), registered_names()
     for node in walk(part):
-        for key in _DROPPED:
+        for key in _DROPPED_KEYS:
             node.pop(key, None)
         if "type" in node:
             if not (name := registered_name(node["type"], names)):
@@ -79,18 +79,18 @@ def validated(part: Any) -> Any:
 
 
 def registered_names() -> dict[str, str]:
-    """The name under which each known part is registered, also by the name of its class."""
+    """Map each allowed type's class name, and its registered name, to its registered name."""
     kinds: dict[str, Any] = {}
     for registry in (MODELS, TASK_UTILS, TRANSFORMS, WEIGHT_INITIALIZERS):
         registry.import_from_location()
         kinds |= {**registry.root.module_dict, **registry.module_dict}
-    kinds = {name: kind for name, kind in kinds.items() if not kind.__module__.startswith(_BARRED)}
+    kinds = {n: kind for n, kind in kinds.items() if not kind.__module__.startswith(_FORBIDDEN)}
     by_class = {kind.__name__: name for name, kind in kinds.items()}
     return by_class | {name: name for name in (*kinds, *_OPS)}
 
 
 def registered_name(kind: Any, names: dict[str, str]) -> str | None:
-    """`BN`, say, for `BN`, `mmdet.BN` or `torch.nn.BatchNorm2d`. Nothing is imported."""
+    """Look a type up without importing it: `mmdet.BN` and `torch.nn.BatchNorm2d` give `BN`."""
     if not isinstance(kind, str) or ("." in kind and kind.partition(".")[0] not in _PACKAGES):
         return None
     return names.get(kind.rpartition(".")[2])
@@ -107,7 +107,7 @@ def _check_values(value: Any, key: Any) -> None:
             _check_values(item, key)
     elif isinstance(value, str):
         # Some modules look other arguments up in a registry too, such as a padding mode.
-        word = re.fullmatch(r"([\w-]*)(\.\d\w*)?", value)  # The tail is for regnetx_4.0gf.
+        word = re.fullmatch(r"([\w-]*)(\.\d\w*)?", value)  # It may end as regnetx_4.0gf does.
         if not word or (key not in ("type", "style") and _importable(word[1])):
             raise UntrustedConfig(f"its {key!r:.40} is {value!r:.80}, which could name code")
     elif not isinstance(value, bool | int | float | None):
@@ -120,6 +120,7 @@ def _importable(name: str) -> bool:
 
 
 def _literal(node: ast.expr | None) -> Any:
+    """Like `ast.literal_eval`, but it also reads `dict(...)`, infinity and NaN."""
     match node:
         case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
             if all(keyword.arg for keyword in keywords):
@@ -128,7 +129,7 @@ def _literal(node: ast.expr | None) -> Any:
             return _literal(items)
         case ast.Call(func=ast.Name(id="float"), args=[ast.Constant(value=str(number))]):
             return float(number)
-        case ast.Name(id="inf" | "nan" as number):  # as mmengine prints them
+        case ast.Name(id="inf" | "nan" as number):  # mmengine prints these without float().
             return float(number)
         case ast.Dict(keys=keys, values=values):
             return dict(zip(map(_literal, keys), map(_literal, values), strict=True))

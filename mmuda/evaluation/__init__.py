@@ -1,4 +1,4 @@
-"""Average precision on labelled images."""
+"""Average precision on labelled images. Importing this registers the metrics."""
 
-from mmuda.evaluation.average_precision import ImageResult, Scores, coco_ap
-from mmuda.evaluation.metric import VOCAP, DetectionAP, ap50_of
+from mmuda.evaluation.coco import DetectionAP, ImageResult, Scores, ap50_of, coco_ap
+from mmuda.evaluation.voc import VOCAP

@@ -1,4 +1,4 @@
-"""What can be said of a detector without any target label."""
+"""The report's estimates, none of which needs a target label."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,31 +12,34 @@ _BINS, _PRIOR_BOXES, _NEIGHBOURS = 10, 10, 5
 
 
 class Observation(NamedTuple):
-    """What one detector made of one image."""
+    """One detector's detections and features for one image."""
 
-    boxes: np.ndarray  # (N, 6): corners, score and class, best first
+    boxes: np.ndarray  # (N, 6): x1, y1, x2, y2, score and class, by falling score
     patches: np.ndarray  # (P, C): the backbone's mean features on a grid over the image
 
 
-def hits(boxes: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Which of `boxes` find an object of `truth`, (M, 5): corners and class, at an IoU of 0.5."""
+def true_positives(boxes: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(N,): which detections match a box of `truth` at an IoU of 0.5.
+
+    `truth` is (M, 5): x1, y1, x2, y2 and class. Each of its boxes is matched at most once.
+    """
     corners = (torch.tensor(each[:, :4], dtype=torch.float32) for each in (boxes, truth))
     overlaps = box_iou(*corners).nan_to_num().numpy() * (boxes[:, 5:] == truth[:, 4])
-    right = np.zeros(len(boxes), dtype=bool)
+    matched = np.zeros(len(boxes), dtype=bool)
     for index, row in enumerate(overlaps):
         if row.max(initial=0) >= 0.5:
-            right[index] = True
+            matched[index] = True
             overlaps[:, row.argmax()] = 0
-    return right
+    return matched
 
 
 def suggest_threshold(
-    target_scores: np.ndarray, source_scores: np.ndarray, source_hits: np.ndarray
+    target_scores: np.ndarray, source_scores: np.ndarray, source_correct: np.ndarray
 ) -> float | None:
     """The score at which the expected F1 on the target is highest.
 
-    A box is taken to be right as often as source boxes of about its score are. Where the source
-    has few of those, the score itself stands in.
+    The probability that a detection is correct is the precision of source detections in the same
+    score bin. Where a bin has few of those, it is smoothed towards the score itself.
     """
     if not (target_scores >= THRESHOLDS[0]).any():
         return None
@@ -44,39 +47,40 @@ def suggest_threshold(
         np.clip(scores * _BINS, 0, _BINS - 1).astype(int)
         for scores in (source_scores, target_scores)
     )
-    seen = np.bincount(source_bins, minlength=_BINS)[target_bins]
-    right = np.bincount(source_bins, source_hits, minlength=_BINS)[target_bins]
-    chance = (right + _PRIOR_BOXES * target_scores) / (seen + _PRIOR_BOXES)
+    total = np.bincount(source_bins, minlength=_BINS)[target_bins]
+    correct = np.bincount(source_bins, source_correct, minlength=_BINS)[target_bins]
+    probability = (correct + _PRIOR_BOXES * target_scores) / (total + _PRIOR_BOXES)
     kept = target_scores >= THRESHOLDS[:, None]
-    expected_f1 = 2 * (kept @ chance) / (kept.sum(axis=1) + chance.sum())
+    expected_f1 = 2 * (kept @ probability) / (kept.sum(axis=1) + probability.sum())
     best = THRESHOLDS[expected_f1 >= expected_f1.max() - 1e-9]
-    return float(best[len(best) // 2])  # the middle of a gap between the scores
+    return float(best[len(best) // 2])  # Of equally good thresholds, take the middle one.
 
 
 def project_features(
     source: Sequence[Observation], target: Sequence[Observation]
 ) -> tuple[np.ndarray, np.ndarray, float | None]:
-    """Each domain's patches on two principal axes, from 0 to 1, and how far the domains keep apart.
+    """Project both domains' patches on their two principal components.
 
-    That is the share of a patch's nearest patches, among other images and in all dimensions, that
-    are of its own domain: about a half when the domains mix, and 1 when they don't.
+    Returns the source's and the target's points, (P, 2) from 0 to 1, and the separation: the
+    fraction of a patch's nearest neighbours in other images that are from its own domain. It is
+    about 0.5 when the domains mix, and 1 when they don't. It is None for a single image.
     """
     observations = [*source, *target]
     image = np.concatenate([[index] * len(each.patches) for index, each in enumerate(observations)])
     in_target = image >= len(source)
     features = np.nan_to_num(np.concatenate([each.patches for each in observations]).astype(float))
-    features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-9  # or contrast would rule
+    features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-9  # Discount the contrast.
     features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
-    products = features @ features.T
-    values, vectors = np.linalg.eigh(products)
+    gram = features @ features.T
+    values, vectors = np.linalg.eigh(gram)
     points = vectors[:, :-3:-1] * np.sqrt(values[:-3:-1].clip(0))
-    points *= np.where(points[in_target].mean(axis=0) < 0, -1, 1)  # the target to the right
+    points *= np.where(points[in_target].mean(axis=0) < 0, -1, 1)  # Put the target on the right.
     points = (points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1e-9)
 
-    apart = None
+    separation = None
     if min(len(source), len(target)) > 1:
-        distances = products.diagonal() - 2 * products
+        distances = gram.diagonal() - 2 * gram
         distances[image[:, None] == image] = np.inf
         nearest = distances.argsort(axis=1)[:, :_NEIGHBOURS]
-        apart = float((in_target[nearest] == in_target[:, None]).mean())
-    return points[~in_target], points[in_target], apart
+        separation = float((in_target[nearest] == in_target[:, None]).mean())
+    return points[~in_target], points[in_target], separation

@@ -1,4 +1,4 @@
-"""Render report.html: one file, which fetches nothing."""
+"""Render report.html as a single file that works offline."""
 
 import base64
 import io
@@ -24,7 +24,8 @@ def render_page(**content: Any) -> str:
 
 
 def data_url(picture: Image.Image) -> str:
+    """A reduced JPEG copy of the picture, to embed in the page."""
     zoom, stored = min(_PICTURE_SIDE / max(picture.size), 1), io.BytesIO()
-    width, height = (max(round(zoom * side), 1) for side in picture.size)  # Strips keep one pixel.
+    width, height = (max(round(zoom * side), 1) for side in picture.size)
     picture.resize((width, height), reducing_gap=2).save(stored, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(stored.getvalue()).decode()}"

@@ -43,7 +43,7 @@ def stock_config(path, scenes, base, method="", val=None):
             metainfo=dict(classes=("car", "tree")),
             indices=4,
         )
-    size = (128, 128)
+    size = (160, 160)  # At 128, FCOS's last level has one pixel, which GroupNorm refuses.
     small = dict(scale=size, scales=[size], img_scale=size, crop_size=size, size=size)
     pipelines = [cfg[key] for key in cfg if key not in ("model", "stages")]
     for node in walk(pipelines):

@@ -210,10 +210,10 @@ def test_jobs_get_their_own_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2,4,6,7")
     monkeypatch.setattr(launching, "on_gpu", lambda: True)
     for ranks, gpu, expected in ((2, None, ["1,2", "4,6"]), (1, 2, ["4"])):
-        places = launching._places(ranks, None, gpu)
+        places = launching._slots(ranks, None, gpu)
         assert [place["CUDA_VISIBLE_DEVICES"] for place in places] == expected
     with pytest.raises(UserError, match="gpus_per_job is 8"):
-        launching._places(8, None, None)
+        launching._slots(8, None, None)
 
 
 @pytest.mark.parametrize(

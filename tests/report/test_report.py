@@ -16,7 +16,7 @@ from PIL import Image
 
 from mmuda.apis import predict
 from mmuda.engine.run import report
-from mmuda.report.analysis import Observation, hits, project_features, suggest_threshold
+from mmuda.report.analysis import Observation, project_features, suggest_threshold, true_positives
 from mmuda.report.charts import line_chart
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -190,10 +190,10 @@ def test_the_threshold_is_near_the_best_by_labels(power):
     assert suggest_threshold(np.zeros(0), source, source_hits) is None
 
 
-def test_an_object_is_hit_once_and_by_its_own_class():
+def test_an_object_is_matched_once_and_by_its_own_class():
     boxes = np.array([[0, 0, 9, 9, 0.9, 1], [0, 0, 9, 9, 0.8, 0], [0, 0, 10, 10, 0.7, 0]])
-    assert hits(boxes, np.array([[0, 0, 10, 10, 0]])).tolist() == [False, True, False]
-    assert not hits(boxes, np.zeros((0, 5))).any()
+    assert true_positives(boxes, np.array([[0, 0, 10, 10, 0]])).tolist() == [False, True, False]
+    assert not true_positives(boxes, np.zeros((0, 5))).any()
 
 
 @pytest.mark.parametrize(("shift", "apart"), [(0, 0.5), (5, 1)])

@@ -1,4 +1,4 @@
-"""COCO's AP, computed by faster-coco-eval on ids of our own, so a file's ids can't affect it."""
+"""COCO's AP, from faster-coco-eval. We number the boxes, so a label file's ids can't affect it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,13 +7,17 @@ from typing import Any, TypedDict
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
+from mmengine.evaluator import BaseMetric
+from mmengine.registry import METRICS
 
 Annotation = dict[str, Any]
+# The keys under which metrics report AP50, and the factor that makes each a percentage.
+_AP50_KEYS = {"coco/ap50": 1, "coco/bbox_mAP_50": 100, "pascal_voc/AP50": 100}
 
 
 @dataclass
 class ImageResult:
-    """One image's true boxes (mmdet's `instances`) and detections. Boxes are x1, y1, x2, y2."""
+    """One image's ground truth (mmdet's `instances`) and detections. Boxes are x1, y1, x2, y2."""
 
     truth: Sequence[Mapping[str, Any]]
     boxes: list[list[float]]
@@ -26,15 +30,36 @@ class ImageResult:
 
 
 class Scores(TypedDict):
-    """In percent. `per_class` is AP50; a class with no true box has None and is in no mean."""
+    """In percent. `per_class` is AP50, or None for a class without boxes, which the means omit."""
 
     ap50: float
     ap: float
     per_class: dict[str, float | None]
 
 
+@METRICS.register_module()
+class DetectionAP(BaseMetric):
+    """COCO's AP50 and AP, in percent, on a `LabelledImages` data set."""
+
+    default_prefix = "coco"
+    dataset_meta: dict[str, Any]
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        self.results += [ImageResult.of(s["instances"], s["pred_instances"]) for s in data_samples]
+
+    def compute_metrics(self, results: list[ImageResult]) -> dict[str, float]:
+        scores = coco_ap(results, self.dataset_meta["classes"])
+        per_class = {f"ap50/{n}": ap for n, ap in scores["per_class"].items() if ap is not None}
+        return {"ap50": scores["ap50"], "ap": scores["ap"], **per_class}
+
+
+def ap50_of(metrics: Mapping[str, float]) -> float | None:
+    """AP50 in percent, from the results of `DetectionAP` or of one of mmdet's metrics."""
+    return next((metrics[key] * scale for key, scale in _AP50_KEYS.items() if key in metrics), None)
+
+
 def coco_ap(results: Sequence[ImageResult], classes: Sequence[str]) -> Scores:
-    """Every detection counts, however many an image has."""
+    """Unlike in COCO's own protocol, an image's detections are not limited to 100."""
     truth: defaultdict[int, list[Annotation]] = defaultdict(list)
     detections: defaultdict[int, list[Annotation]] = defaultdict(list)
     for image, result in enumerate(results):
@@ -48,27 +73,25 @@ def coco_ap(results: Sequence[ImageResult], classes: Sequence[str]) -> Scores:
         for label, name in enumerate(classes)
         if not all(box["iscrowd"] for box in truth[label])
     }
-    # (class, IoU, recall). With no true box at all, the means are NaN.
+    # (class, IoU, recall). Without any ground truth, the means are NaN.
     scored = np.stack(list(precisions.values()) or [np.full((1, 1), np.nan)])
-    return Scores(
-        ap50=float(scored[:, 0].mean()),
-        ap=float(scored.mean()),
-        per_class={
-            name: float(precisions[name][0].mean()) if name in precisions else None
-            for name in classes
-        },
-    )
+    per_class: dict[str, float | None] = dict.fromkeys(classes)
+    per_class |= {name: float(precision[0].mean()) for name, precision in precisions.items()}
+    return Scores(ap50=float(scored[:, 0].mean()), ap=float(scored.mean()), per_class=per_class)
 
 
 def _precision(truth: list[Annotation], detections: list[Annotation]) -> np.ndarray:
-    """One class's, as (IoU, recall). Given all classes, COCOeval visits each image for each."""
+    """One class's precision in percent, (IoU thresholds, recall levels).
+
+    Classes are evaluated one at a time, since COCOeval would visit every image for every class.
+    """
     images = {entry["image_id"] for entry in (*truth, *detections)}
-    evaluation = COCOeval_faster(_index(truth, images), _index(detections, images), "bbox")
+    evaluation = COCOeval_faster(_as_coco(truth, images), _as_coco(detections, images), "bbox")
     evaluation.params.areaRng = evaluation.params.areaRng[:1]
     evaluation.params.maxDets = [len(detections) + 1]
     evaluation.evaluate()
     evaluation.accumulate()
-    return 100 * evaluation.eval["precision"][:, :, 0, 0, 0]
+    return 100 * np.asarray(evaluation.eval["precision"])[:, :, 0, 0, 0]
 
 
 def _annotation(image: int, box: Sequence[float], **extra: float) -> Annotation:
@@ -77,7 +100,7 @@ def _annotation(image: int, box: Sequence[float], **extra: float) -> Annotation:
     return dict(image_id=image, category_id=0, bbox=bbox, area=bbox[2] * bbox[3], **extra)
 
 
-def _index(annotations: list[Annotation], images: set[int]) -> COCO:
+def _as_coco(annotations: list[Annotation], images: set[int]) -> COCO:
     # Ids start from 1, because COCOeval takes a match with id 0 for a miss.
     numbered = [dict(entry, id=index) for index, entry in enumerate(annotations, 1)]
     listed = [{"id": image} for image in images]
