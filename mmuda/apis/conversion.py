@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.discovery.archives import is_archive, unpacked
+from mmuda.datasets.discovery.format_detection import CONVERTED, is_converted
 from mmuda.datasets.discovery.labelled import read_everything
-from mmuda.datasets.discovery.listing_files import CONVERTED, is_converted
 from mmuda.datasets.records import Collection
 from mmuda.datasets.writers import coco_file
 from mmuda.errors import UserError

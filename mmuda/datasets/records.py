@@ -1,15 +1,14 @@
-"""What every reader returns."""
+"""The types that every reader returns: a `Collection` of `Record`s, each with its `Box`es."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mmuda.errors import UserError, some_of
+from mmuda.errors import UserError
 
-Corners = tuple[float, float, float, float]
+Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
 FORMAT_NAMES = {
     "coco": "COCO",
     "voc": "VOC",
@@ -23,14 +22,14 @@ FORMAT_NAMES = {
 
 
 class NoImages(UserError):
-    """Not one of the images that labels name is there."""
+    """None of a data set's images can be found and read."""
 
 
 class Box(NamedTuple):
-    """Corners are in pixels of the upright image.
+    """The corners are in pixels of the upright image.
 
-    A crowd is a region to ignore, not an object. A difficult box is an object to count and to
-    train on, which scoring ignores, as Pascal VOC's protocol does.
+    A crowd is a region to ignore, not an object. A difficult box is counted and trained on, but
+    evaluation ignores it, as Pascal VOC's protocol does.
     """
 
     name: str
@@ -40,6 +39,8 @@ class Box(NamedTuple):
 
 
 class Record(NamedTuple):
+    """An image that can be read, and its checked boxes."""
+
     path: Path
     width: int
     height: int
@@ -48,141 +49,69 @@ class Record(NamedTuple):
 
 @dataclass
 class Collection:
-    """The usable images of one path, and a line for each thing that had to be skipped."""
+    """The usable images of a data set, and what to tell the user about reading it."""
 
     path: Path
     records: list[Record]
     classes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    protocol: str = ""  # Choices that change a result, and that the path doesn't show.
+    problems: list[str] = field(default_factory=list)  # a line for each thing that was skipped
+    protocol: str = ""  # choices that affect the results, such as the split or the fog level
     format: str = "images"
-    dropped: int = 0  # boxes with no area
-    notes: list[str] = field(default_factory=list)  # How the data was understood.
-    splits: dict[str, list[Path]] = field(default_factory=dict)  # when all of them were read
-
-    def usable_boxes(
-        self,
-        boxes: Sequence[Box],
-        where: str | Path | Callable[[int], str],
-        width: float = inf,
-        height: float = inf,
-    ) -> tuple[Box, ...]:
-        """One image's boxes, without duplicates and those that cover nothing of it.
-
-        Each box that is left out joins `problems`. `where` is the label file, or gives the place
-        in it of the box at an index.
-        """
-        place = where if callable(where) else lambda _: str(where)
-        if _are_fractions(boxes):
-            raise UserError(
-                f"{place(0)}: the boxes lie within two pixels of the image's corner, so they seem "
-                f"to be fractions of its size ({_describe(boxes[0])}). Multiply them by the "
-                "image's width and height, or remove them."
-            )
-        kept: dict[tuple[Any, ...], Box] = {}
-        for index, box in enumerate(boxes):
-            x1, y1, x2, y2 = box.corners
-            if not (x1 < x2 and y1 < y2 and x2 > 0 and y2 > 0 and x1 < width and y1 < height):
-                problem = "a box with no area in its image"
-                self.dropped += 1
-            elif (key := box[:3]) in kept:
-                problem = "a duplicate of an earlier box"
-            else:
-                kept[key] = box
-                continue
-            self.problems.append(f"{place(index)}: {problem} ({_describe(box)})")
-        return tuple(kept.values())
-
-    def for_scoring(self) -> Collection:
-        """A copy in which difficult objects are regions to ignore."""
-        return self.map_boxes(
-            lambda boxes: (box._replace(crowd=True) if box.difficult else box for box in boxes)
-        )
+    dropped: int = 0  # the number of boxes with no area
+    notes: list[str] = field(default_factory=list)  # how the data was interpreted
+    splits: dict[str, list[Path]] = field(default_factory=dict)  # only if all splits were read
 
     def map_boxes(self, change: Callable[[Iterable[Box]], Iterable[Box]]) -> Collection:
         """Copy the collection, with `change` applied to the boxes of each image."""
         records = [record._replace(boxes=tuple(change(record.boxes))) for record in self.records]
         return replace(self, records=records)
 
+    def for_scoring(self) -> Collection:
+        """Copy the collection, with its difficult objects as regions to ignore."""
+        return self.map_boxes(
+            lambda boxes: (box._replace(crowd=True) if box.difficult else box for box in boxes)
+        )
+
     def set_classes(self, declared: Sequence[str]) -> None:
-        """The declared classes, then the boxes' others, sorted so that no file's order matters."""
-        found = {box.name for record in self.records for box in record.boxes if not box.crowd}
-        others = sorted(found, key=lambda name: (len(name) * name.isdigit(), name))
+        """List the declared classes, then the others, sorted so that file order has no effect."""
+        # Numbers sort by value, so that "2" comes before "10".
+        others = sorted(self._object_names(), key=lambda name: (len(name) * name.isdigit(), name))
         self.classes = list(dict.fromkeys([*declared, *others]))
 
     def classes_with_boxes(self) -> list[str]:
-        used = {box.name for record in self.records for box in record.boxes if not box.crowd}
+        used = self._object_names()
         return [name for name in self.classes if name in used]
 
     def check_not_empty(self) -> None:
         if not self.records:
-            part = f" ({self.protocol})" if self.protocol else ""
+            protocol = f" ({self.protocol})" if self.protocol else ""
             causes = "".join(f"\n  {problem}" for problem in self.problems[:5])
             raise NoImages(
-                f"No image of {self.path}{part} can be read. Copy the images again, and keep them "
-                f"in the data set's folder.{causes}"
+                f"No image of {self.path}{protocol} can be read. Copy the images again, and keep "
+                f"them in the data set's folder.{causes}"
             )
 
+    def _object_names(self) -> set[str]:
+        return {box.name for record in self.records for box in record.boxes if not box.crowd}
 
-def _describe(box: Box) -> str:
-    return f"{box.name}: " + ", ".join(f"{side:g}" for side in box.corners)
 
+@dataclass(slots=True)
+class ImageLabels:
+    """One image's labels as a file states them, before they are checked against the image."""
 
-def _are_fractions(boxes: Sequence[Box]) -> bool:
-    """Whole numbers are not: some data sets mark an empty image with the box 0, 0, 1, 1."""
-    in_corner = all(-1 < side <= 2 for box in boxes for side in box.corners)
-    return in_corner and any(side % 1 for box in boxes for side in box.corners)
+    source: str  # the label file, as messages name it
+    size: tuple[int, int] = (0, 0)  # the stated width and height, or zeros
+    boxes: list[Box] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)  # optionally each box's place, as in "line 3"
+    relative: bool = False  # whether the boxes scale with the image, if its size is not `size`
+    image: str = ""  # the image's name, in a file that lists many images
+    subset: str = ""  # its split, if that file states one
+
+    def where(self, index: int) -> str:
+        return f"{self.source}, {self.places[index]}" if self.places else self.source
 
 
 def class_name(text: str) -> str:
-    """Names that look alike must match: pasted text has no-break spaces and decomposed accents."""
+    """Normalise a name, since pasted text may have no-break spaces or decomposed accents."""
     text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\0", "")
     return unicodedata.normalize("NFC", text).strip()
-
-
-def required_name(label: object) -> str:
-    """A shape's class, which may be a number. A missing one raises a ValueError."""
-    if not isinstance(label, str | int) or not (name := class_name(str(label))):
-        raise ValueError("it has no class name")
-    return name
-
-
-def is_set(flag: object) -> bool:
-    """Tools write a flag as 1, 1.0, "1", true or "True"."""
-    return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
-
-
-def stated_sides(field_of: Callable[[str], Any]) -> tuple[int, int]:
-    """An image's width and height as its labels give them, or zeros."""
-    try:
-        width, height = (max(round(float(field_of(side))), 0) for side in ("width", "height"))
-    except TypeError, ValueError, OverflowError:
-        return 0, 0
-    return width, height
-
-
-class StatedSizes:
-    """Boxes drawn on an image of another size would be misplaced, so that stops the reading."""
-
-    def __init__(self) -> None:
-        self._wrong: list[tuple[object, tuple[int, int], Record]] = []
-
-    def compare(self, labels: object, stated: tuple[int, int], record: Record) -> None:
-        """Tools write 0 for a size that they don't know."""
-        if all(stated) and stated != (record.width, record.height):
-            self._wrong.append((labels, stated, record))
-
-    def check(self) -> None:
-        if not self._wrong:
-            return
-        (labels, (width, height), record), *others = self._wrong
-        cause = "It was resized after labelling"
-        if (height, width) == (record.width, record.height):
-            cause = "It was rotated after labelling, or the tool ignored its EXIF rotation"
-        also = some_of(other.path.name for *_, other in others)
-        raise UserError(
-            f"{labels} says that {record.path} is {width}x{height}, but upright it is "
-            f"{record.width}x{record.height}, so its boxes would be misplaced. {cause}: use the "
-            "image as it was labelled, or correct its entry."
-            + (f" Sizes also differ for {also}." if others else "")
-        )

@@ -4,14 +4,16 @@ import pytest
 from PIL import Image
 
 from mmuda.datasets.benchmarks import KITTI, Cityscapes, CityscapesImages, SIM10k
-from mmuda.datasets.formats import cityscapes
-from mmuda.datasets.formats.sim10k import read_sim10k
 from mmuda.datasets.records import Box
 from mmuda.errors import UserError
 
 
+def read_cityscapes(root):
+    return Cityscapes(data_root=str(root), lazy_init=True).read_labels(root, "val")
+
+
 def test_cityscapes_boxes_are_tight_and_groups_are_crowds(benchmarks):
-    full, empty = cityscapes.read_cityscapes(benchmarks / "cityscapes", "val", None).records
+    full, empty = read_cityscapes(benchmarks / "cityscapes").records
     assert (full.width, full.height, empty.boxes, len(full.boxes)) == (128, 64, (), 9)
     assert {box for box in full.boxes if box.name in ("person", "car")} == {
         Box("person", (0, 4, 12, 30)),
@@ -22,13 +24,13 @@ def test_cityscapes_boxes_are_tight_and_groups_are_crowds(benchmarks):
 
 def test_boxes_are_cached_outside_the_data_until_a_mask_changes(benchmarks, monkeypatch):
     root, files = benchmarks / "cityscapes", sorted(benchmarks.rglob("*"))
-    first = cityscapes.read_cityscapes(root, "val", None)
+    first = read_cityscapes(root)
     with monkeypatch.context() as patch:
-        patch.setattr(cityscapes, "find_objects", None)
-        assert cityscapes.read_cityscapes(root, "val", None) == first
+        patch.setattr("mmuda.datasets.benchmarks.find_objects", None)
+        assert read_cityscapes(root) == first
     assert sorted(benchmarks.rglob("*")) == files
     Image.new("I;16", (128, 64)).save(min(root.glob("gtFine/val/*/*")))
-    assert not cityscapes.read_cityscapes(root, "val", None).records[0].boxes
+    assert not read_cityscapes(root).records[0].boxes
 
 
 def test_fog_levels_are_explicit_and_a_target_needs_no_labels(benchmarks):
@@ -46,7 +48,7 @@ def test_fog_levels_are_explicit_and_a_target_needs_no_labels(benchmarks):
 
 def test_sim10k_keeps_cars_and_its_split_follows_its_seed(benchmarks):
     first, again, other = (
-        read_sim10k(benchmarks / "sim10k", 0.8, seed).records for seed in (0, 0, 1)
+        SIM10k(0.8, seed, data_root=str(benchmarks / "sim10k")).read().records for seed in (0, 0, 1)
     )
     assert len(first) == 8
     assert first == again != other

@@ -444,7 +444,7 @@ ENTITIES = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'
         (NAMED | {"1.txt": LINE + "\n7 .5 .5 .1 .1"}, "1.txt, line 3: class 7, but .*only 2"),
         (NAMED | {"1.txt": "0 .5 .5 .1"}, "1.txt, line 1: 4 fields"),
         (NAMED | {"1.txt": "0 0,5 0,5 0,1 0,1"}, "1.txt, line 1: .*decimal points"),
-        (NAMED | {"1.txt": "0 20 10 10 10"}, "1.txt, line 1: 20 is not a share"),
+        (NAMED | {"1.txt": "0 20 10 10 10"}, "1.txt, line 1: 20 is not a fraction"),
         (NAMED | {"1.txt": "0 .5 nan .1 .1"}, "1.txt, line 1: nan"),
         (NAMED | {"1.txt": "-1 .5 .5 .1 .1"}, "1.txt, line 1: -1 is not a class"),
         (NAMED | {"1.txt": LINE.encode("utf-16")}, "1.txt, line 1: not UTF-8"),

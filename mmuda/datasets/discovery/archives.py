@@ -1,4 +1,4 @@
-"""A .zip as a folder. It is unpacked once into the user's cache, so its images are plain files."""
+"""Unpack a .zip once into the user's cache, so that it can be read like any folder."""
 
 import hashlib
 import os
@@ -13,8 +13,8 @@ from mmuda.errors import UserError
 
 MAX_FILES = 500_000
 MAX_BYTES = 100 << 30
-# Images hardly compress, so an archive that grows this much holds something else.
-MAX_GROWTH, ALWAYS_ALLOWED_BYTES = 100, 1 << 30
+# Images hardly compress, so an archive that expands by a larger factor may be a zip bomb.
+MAX_EXPANSION, ALWAYS_ALLOWED_BYTES = 100, 1 << 30
 _BY_HAND = "If it is the right file, unpack it yourself and give the folder."
 
 
@@ -27,7 +27,7 @@ def is_archive(path: Path) -> bool:
 
 
 def unpacked(path: Path) -> Path:
-    """The folder with the files of a .zip. Any other path is returned as it is.
+    """Return the folder with the files of a .zip. Any other path is returned unchanged.
 
     The folder's name depends only on the archive's name and content. So every process gets the
     same paths, and so does a resumed run, even if the cache was emptied in between.
@@ -44,9 +44,9 @@ def unpacked(path: Path) -> Path:
                 _unpack(path, archive, members, folder)
     except UserError:
         raise
-    except Exception as error:  # Each decompressor raises its own kind.
+    except Exception as error:  # Each decompressor has its own exception types.
         raise UserError(f"{path} can't be unpacked: {error}. Download or make it again.") from error
-    # Compressing a folder puts everything under that folder's name.
+    # If a whole folder was compressed, that folder is the data set.
     inside = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
@@ -58,7 +58,7 @@ def unpacked_root(path: str | Path) -> Path | None:
 
 
 def _checked_members(path: Path, archive: ZipFile) -> list[ZipInfo]:
-    """The regular files. ZipFile never reads past a stated size, so these sizes are binding."""
+    """Return the regular files. The stated sizes can be trusted: ZipFile never reads past them."""
     if (count := len(archive.infolist())) > MAX_FILES:
         raise UserError(f"{path} has {count:,} entries, and the limit is {MAX_FILES:,}. {_BY_HAND}")
     members = []
@@ -75,7 +75,7 @@ def _checked_members(path: Path, archive: ZipFile) -> list[ZipInfo]:
             raise UserError(f"{path} needs a password. Unpack it yourself and give the folder.")
         members.append(member)
     size = sum(member.file_size for member in members)
-    limit = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * path.stat().st_size))
+    limit = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size))
     if size > limit:
         raise UserError(
             f"{path} would unpack to {size / 2**30:,.1f} GiB, and the limit for an archive of its "
@@ -85,19 +85,19 @@ def _checked_members(path: Path, archive: ZipFile) -> list[ZipInfo]:
 
 
 def _unpack(path: Path, archive: ZipFile, members: list[ZipInfo], folder: Path) -> None:
-    """The folder appears only when it is whole. Other processes wait for it."""
-    elsewhere = "Set XDG_CACHE_HOME to another folder, or unpack it yourself and give the folder."
+    """Unpack to a scratch folder and rename it. Other processes wait for the lock meanwhile."""
+    fix = "Set XDG_CACHE_HOME to another folder, or unpack it yourself and give the folder."
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UserError(f"{path} can't be unpacked into the cache: {error}. {elsewhere}") from None
+        raise UserError(f"{path} can't be unpacked into the cache: {error}. {fix}") from None
     scratch = folder.with_name(f".{folder.name}.partial")
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         if folder.is_dir():
             return
         shutil.rmtree(scratch, ignore_errors=True)  # A killed process may have left it.
         if sum(member.file_size for member in members) > shutil.disk_usage(folder.parent).free:
-            raise UserError(f"{folder.parent} has no room to unpack {path}. {elsewhere}")
+            raise UserError(f"{folder.parent} has no room to unpack {path}. {fix}")
         try:
             scratch.mkdir()
             archive.extractall(scratch, members)

@@ -1,122 +1,124 @@
-"""Pair each label file with the image of its name."""
+"""Pair each label file with the image that has the same name."""
 
 import filecmp
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterable
+from pathlib import PureWindowsPath
 
-from mmuda.datasets.discovery.locating import (
-    Folder,
-    ImageIndex,
-    fold,
-    highest,
-    shared_start,
-    stem_of,
-)
-from mmuda.datasets.discovery.tree import folder_of
+from mmuda.datasets.discovery.image_index import Folder, ImageIndex, all_best, common_length
+from mmuda.datasets.discovery.tree import group_by, image_key, normalise, stem_of, suffix_of
+from mmuda.datasets.formats.label_files import parsing, read_json, read_xml
 from mmuda.errors import UserError, some_of
 
 
-@dataclass
-class Pairs:
-    labels: dict[str, str] = field(default_factory=dict)  # by image
-    unpaired: dict[str, str] = field(default_factory=dict)  # the cause, by label file
-    ambiguous: set[str] = field(default_factory=set)  # images that may or may not have labels
+class Pairing:
+    """Pairs the label files of one format with images, in three rounds.
 
-
-def label_stem(label: str) -> str:
-    """`a` for a.txt and for a.jpg.txt."""
-    return stem_of(label.rpartition(".")[0])
-
-
-def pair(files: Iterable[str], index: ImageIndex, named: Callable[[str], str]) -> Pairs:
-    """First within folders that mirror each other, then across the folders that are left.
-
-    `named` gives the image's name as written inside a label file, or "".
+    1. Look in the label file's own folder, and in parallel ones such as images/a for labels/a.
+    2. Look in the image folders that the first round didn't use.
+    3. Assume that the label file was renamed, and use the image name that is written inside it.
     """
-    pairs = Pairs()
-    mirrors: defaultdict[tuple[str, ...], list[Folder]] = defaultdict(list)
-    for folder in index.folders:
-        mirrors[folder.place].append(folder)
-    taken: set[Folder] = set()
-    settled: set[Folder] = set()
 
-    def attempt(label: str, name: str, allowed: Callable[[Folder, Folder], bool] | None) -> bool:
-        home = index.folder(folder_of(label))
-        holders = index.by_stem.get(fold(name)) or index.by_stem.get(fold(stem_of(name)), {})
-        if allowed is None:
-            folders = [folder for folder in mirrors[home.place] if folder in holders]
-        else:
-            folders = [folder for folder in holders if allowed(home, folder)]
-        if len(folders) > 1:
-            folders = highest({folder: _affinity(home, folder) for folder in folders})
-        images = [image for folder in folders for image in holders[folder]]
-        if len(images) > 1:
-            names = (os.sep + name, os.sep + named(label))
-            images = highest({i: (i.endswith(names), stem_of(i) == name) for i in images})
-        if len(images) > 1:
-            pairs.unpaired[label] = f"it could be for {some_of(images)}; rename one of them"
-            pairs.ambiguous.update(images)
-        elif images:
-            _claim(pairs, images[0], label)
-        if folders and allowed is None:
-            taken.update(folders)
-            settled.add(home)
-        return bool(images)
+    def __init__(self, files: Iterable[str], index: ImageIndex) -> None:
+        self.index = index
+        self.labels: dict[str, str] = {}  # each image's label file
+        self.unpaired: dict[str, str] = {}  # for each remaining label file, the reason
+        self.ambiguous: set[str] = set()  # images that one of those files might belong to
+        self._used_image_folders: set[Folder] = set()
+        self._used_label_folders: set[Folder] = set()
 
-    @cache
-    def left_over(home: Folder, folder: Folder) -> bool:
-        if home.split and folder.split and home.split != folder.split:
+        by_location = group_by(index.folders, lambda folder: folder.location)
+        remaining = []
+        for file in files:
+            home = index.folder_of(file)
+            if used := self._pair(file, _stem(file), by_location.get(home.location, [])):
+                self._used_image_folders.update(used)
+                self._used_label_folders.add(home)
+            else:
+                remaining.append(file)
+        for file in [file for file in remaining if not self._pair_in_unused_folders(file)]:
+            if not self._pair_by_content(file):
+                self.unpaired[file] = "its image is missing"
+
+    def _pair_in_unused_folders(self, file: str) -> bool:
+        home, name = self.index.folder_of(file), _stem(file)
+        folders = [folder for folder in self._images_named(name) if self._is_unused(folder, home)]
+        return bool(self._pair(file, name, folders))
+
+    def _pair_by_content(self, file: str) -> bool:
+        home, name = self.index.folder_of(file), _image_name_inside(file)
+        # That name may be out of date, so it never takes an image from another label file.
+        same_name = self.index.by_key.get(image_key(name), {}).values()
+        if not name or any(image in self.labels for images in same_name for image in images):
             return False
-        below = folder.place[: len(home.place)] == home.place
-        return not (folder in taken or folder.derived) and (below or home not in settled)
+        folders = self._images_named(name)
+        allowed = [f for f in folders if f.location == home.location or self._is_unused(f, home)]
+        return bool(self._pair(file, name, allowed))
 
-    def anywhere(home: Folder, folder: Folder) -> bool:
-        return folder.place == home.place or left_over(home, folder)
+    def _is_unused(self, folder: Folder, home: Folder) -> bool:
+        """Whether the label files in `home` may still take images from `folder`."""
+        in_other_split = home.split and folder.split and home.split != folder.split
+        if in_other_split or folder.is_derived or folder in self._used_image_folders:
+            return False
+        is_subfolder = folder.location[: len(home.location)] == home.location
+        return is_subfolder or home not in self._used_label_folders
 
-    later = [label for label in files if not attempt(label, _name(label), None)]
-    for label in [label for label in later if not attempt(label, _name(label), left_over)]:
-        # The file was renamed. A name inside it may be stale, so it takes no image from another.
-        name = named(label)
-        holders = index.by_stem.get(fold(stem_of(name)), {}).values()
-        free = not any(image in pairs.labels for images in holders for image in images)
-        if not (name and free and attempt(label, name, anywhere)):
-            pairs.unpaired[label] = "its image is missing"
-    return pairs
+    def _images_named(self, name: str) -> dict[Folder, list[str]]:
+        return self.index.by_key.get(normalise(name)) or self.index.by_key.get(image_key(name), {})
+
+    def _pair(self, file: str, name: str, folders: list[Folder]) -> list[Folder]:
+        """Pair `file` with the best image called `name` in `folders`, and return where it was."""
+        home, by_folder = self.index.folder_of(file), self._images_named(name)
+        folders = all_best(filter(by_folder.get, folders), lambda folder: _closeness(home, folder))
+        images = [image for folder in folders for image in by_folder[folder]]
+        if len(images) > 1:  # Prefer an exact name, with its suffix and letter case.
+            endings = (os.sep + name, os.sep + _image_name_inside(file))
+            images = all_best(images, lambda path: (path.endswith(endings), stem_of(path) == name))
+        if len(images) > 1:
+            self.unpaired[file] = f"it could be for {some_of(images)}; rename one of them"
+            self.ambiguous.update(images)
+        elif images:
+            first = self.labels.setdefault(images[0], file)
+            if first != file and not filecmp.cmp(first, file, shallow=False):
+                raise UserError(
+                    f"{first} and {file} are different labels for {images[0]}. Move one of the two "
+                    "away, or give the folder of the labels to use."
+                )
+        return folders
 
 
-def yolo_label_folder(images: tuple[str, ...]) -> tuple[str, ...]:
-    """YOLO's trainers replace the last `images` in a path with `labels`, if it has one."""
-    if "images" not in images:
-        return images
-    last = len(images) - 1 - images[::-1].index("images")
-    return (*images[:last], "labels", *images[last + 1 :])
+def yolo_label_folder(parts: tuple[str, ...]) -> tuple[str, ...]:
+    """Replace the last `images` in a folder's path with `labels`, as YOLO's trainers do."""
+    if "images" not in parts:
+        return parts
+    last = len(parts) - 1 - parts[::-1].index("images")
+    return (*parts[:last], "labels", *parts[last + 1 :])
 
 
-def _name(label: str) -> str:
-    return label.rpartition(os.sep)[2].rpartition(".")[0]
+def _stem(file: str) -> str:
+    return os.path.basename(file).rpartition(".")[0]
 
 
-def _affinity(labels: Folder, images: Folder) -> tuple[int, ...]:
+def _image_name_inside(file: str) -> str:
+    """The image name in a VOC or LabelMe file. Its folder is from another machine, so drop it."""
+    with parsing(file, "Write the image's name as text."):
+        if suffix_of(file) == ".xml":
+            return PureWindowsPath(read_xml(file).findtext("filename", "").strip()).name
+        if suffix_of(file) == ".json":
+            return PureWindowsPath(read_json(file).get("imagePath") or "").name
+    return ""
+
+
+def _closeness(labels: Folder, images: Folder) -> tuple[int, ...]:
+    """Rank a folder of images for a folder of labels. The strongest evidence comes first."""
     return (
         labels.parts == yolo_label_folder(images.parts) != images.parts,
         images is labels,
         images.split == labels.split,
-        shared_start(labels.place, images.place),
-        shared_start(labels.place[::-1], images.place[::-1]),
-        images.for_images,
-        shared_start(labels.parts[::-1], images.parts[::-1]),
+        common_length(labels.location, images.location),
+        common_length(labels.location[::-1], images.location[::-1]),
+        images.is_image_folder,
+        common_length(labels.parts[::-1], images.parts[::-1]),
         -abs(len(images.parts) - len(labels.parts)),
         images.parts[-1] in ("images", "jpegimages", "image_2"),
     )
-
-
-def _claim(pairs: Pairs, image: str, label: str) -> None:
-    first = pairs.labels.setdefault(image, label)
-    if first != label and not filecmp.cmp(first, label, shallow=False):
-        raise UserError(
-            f"{first} and {label} are different labels for {image}. Move one of the two away, "
-            "or give the folder of the labels to use."
-        )

@@ -1,152 +1,175 @@
-"""Data sets with a label file per image: Pascal VOC, YOLO, KITTI and LabelMe."""
+"""Read a data set that has a label file for each image: Pascal VOC, YOLO, KITTI or LabelMe."""
 
-import os
 from collections import Counter
-from functools import cache
 from pathlib import Path
 
 from mmuda.datasets.discovery.declared_splits import DeclaredSplits
-from mmuda.datasets.discovery.label_kinds import find_label_files
-from mmuda.datasets.discovery.locating import ImageIndex, fold
-from mmuda.datasets.discovery.pairing import label_stem, pair
-from mmuda.datasets.discovery.per_image_records import add_records
+from mmuda.datasets.discovery.format_detection import find_label_files
+from mmuda.datasets.discovery.image_index import ImageIndex
+from mmuda.datasets.discovery.pairing import Pairing
 from mmuda.datasets.discovery.splits import choose_split
-from mmuda.datasets.discovery.tree import Tree, folder_of
+from mmuda.datasets.discovery.tree import FileTree, folder_of, label_key
 from mmuda.datasets.discovery.yolo_settings import (
-    ClassFinder,
+    ClassNames,
     YoloSettings,
-    find_name_lists,
     find_settings,
+    is_name_list,
 )
-from mmuda.datasets.formats.labelme import labelme_image_name
-from mmuda.datasets.formats.voc import image_named
-from mmuda.datasets.records import FORMAT_NAMES, Collection
+from mmuda.datasets.formats.kitti import expand_dont_care, parse_kitti
+from mmuda.datasets.formats.labelme import parse_labelme
+from mmuda.datasets.formats.voc import parse_voc
+from mmuda.datasets.formats.yolo import parse_yolo
+from mmuda.datasets.formats.yolo_pose import has_keypoints
+from mmuda.datasets.records import FORMAT_NAMES, Collection, ImageLabels
+from mmuda.datasets.validation import read_records
 from mmuda.errors import some_of
-
-_IMAGE_NAME_READERS = {"voc": image_named, "labelme": labelme_image_name}
 
 
 class PerImageLabels:
-    """Finds each image's label file and split; `read` then opens those of one split.
+    """The constructor pairs images with label files, and `read` then parses those of one split.
 
-    With `settings`, a data.yaml or an obj.data, only what that file declares is read.
+    Given `settings`, a data.yaml or an obj.data, it reads only what that file declares.
     """
 
-    def __init__(self, tree: Tree, settings: str | None = None) -> None:
+    def __init__(self, tree: FileTree, settings: YoloSettings | None = None) -> None:
+        self.tree, self.only_declared = tree, settings is not None
         self.notes: list[str] = []
-        described = [YoloSettings(settings)] if settings else find_settings(tree)
-        self.declared = DeclaredSplits(tree, described, self.notes)
-        if not tree.images:
-            tree.add_images_nearby()
+        all_settings = [settings] if settings else find_settings(tree)
+        self.declared = DeclaredSplits(tree, all_settings, self.notes)
+        tree.add_nearby_images()
         self.index = ImageIndex(tree, tree.images)
-        naming = [settings] if settings else [s.file for s in described] + find_name_lists(tree)
-        self.classes_for = cache(ClassFinder(tree.root, naming, self.notes).classes_for)
-        expect_yolo = bool(naming) or any(
-            os.path.basename(folder_of(file)) == "labels" for file in tree.files(".txt")[:100]
-        )
-        files = find_label_files(tree, self.index, self.declared.lists, expect_yolo=expect_yolo)
+        name_files = [each.path for each in all_settings]
+        if not settings:
+            name_files += filter(is_name_list, tree.files(".names", ".txt", ".labels"))
+        self.class_names = ClassNames(tree.root, name_files, self.notes)
+        files = find_label_files(tree, self.declared.lists, has_class_names=bool(name_files))
         if settings and "yolo" in files:
             files = {"yolo": files["yolo"]}
-        self.labels: dict[str, tuple[str, str]] = {}  # the format and the file, by image
-        self.unpaired: dict[str, str] = {}
-        self._ambiguous: set[str] = set()
-        for kind, kind_files in files.items():
-            self._pair(kind, kind_files)
-        used = Counter(kind for kind, _ in self.labels.values())
-        self.format = max(files, key=used.__getitem__, default=None)
-        self._images = tree.images
-        self._only_declared = bool(settings)
+
+        self.labels: dict[str, tuple[str, str]] = {}  # each image's format and label file
+        self.pairings = {format: Pairing(files[format], self.index) for format in files}
+        for format, pairing in self.pairings.items():
+            if twice := len(pairing.labels.keys() & self.labels.keys()):
+                first = FORMAT_NAMES[next(iter(self.labels.values()))[0]]
+                other = FORMAT_NAMES[format]
+                self.notes.append(f"{twice} images also have {other} labels; {first} is read")
+            self.labels = {image: (format, f) for image, f in pairing.labels.items()} | self.labels
+        counts = Counter(format for format, _ in self.labels.values())
+        self.format = max(files, key=counts.__getitem__, default="")  # "" if there are no labels
 
     def read(self, path: Path, wanted: str | None) -> Collection:
-        assert self.format
-        data = Collection(path, [], format=self.format, notes=self.notes)
-        data.protocol = FORMAT_NAMES[self.format]
-        self.declared.find_members(self._images, self.index, self.labels)
-        images, unlabelled = self._usable_images()
-        if strays := self._stray_folders([*images, *unlabelled]):
-            data.notes.append(
-                f"the images in {some_of(strays, 3)} have no labels, and are left out"
-            )
-        splits, chosen = self._splits(images), None
+        """Read the split for `wanted`, "train" or "val", or all splits if it is None."""
+        protocol = FORMAT_NAMES[self.format]
+        data = Collection(path, [], protocol=protocol, format=self.format, notes=self.notes)
+        self.declared.find_members(self.tree.images, self.index, self.labels)
+        images, unlabelled = self._select_images()
+        used = set(map(folder_of, [*images, *unlabelled, *self.labels]))
+        if rest := [f.path for f in self.index.folders if not (f.is_derived or f.path in used)]:
+            data.notes.append(f"the images in {some_of(rest, 3)} have no labels, and are left out")
+        splits, chosen = self._assign_splits(images), None
         if wanted and splits:
-            chosen, choice = choose_split(path, splits, wanted)
-            data.protocol += f", {choice}"
-            if left := len(set(images).difference(*splits.values())):
-                data.notes.append(f"{left} images are in no split's list, and are left out")
+            chosen, description = choose_split(path, splits, wanted)
+            data.protocol += f", {description}"
+            if unlisted := len(set(images).difference(*splits.values())):
+                data.notes.append(f"{unlisted} images are in no split's list, and are left out")
             images = [image for image in images if image in splits[chosen]]
-        data.problems += self._absences(chosen, unlabelled)
-        add_records(data, images, self.labels, self.classes_for, decode=wanted == "val")
+        data.problems += self._missing_files(chosen, unlabelled)
+        self._parse(data, images, decode=wanted == "val")
         if wanted is None:
             for split, members in splits.items():
                 data.splits[split] = [r.path for r in data.records if str(r.path) in members]
         data.check_not_empty()
-        return data
+        return expand_dont_care(data)
 
-    def _pair(self, kind: str, files: list[str]) -> None:
-        """An image that has labels in an earlier format keeps those."""
-        pairs = pair(files, self.index, _IMAGE_NAME_READERS.get(kind, lambda _: ""))
-        if doubled := len(pairs.labels.keys() & self.labels.keys()):
-            first, other = FORMAT_NAMES[next(iter(self.labels.values()))[0]], FORMAT_NAMES[kind]
-            self.notes.append(f"{doubled} images also have {other} labels; {first} is read")
-        self.labels = {image: (kind, file) for image, file in pairs.labels.items()} | self.labels
-        self.unpaired |= pairs.unpaired
-        self._ambiguous |= pairs.ambiguous
-
-    def _usable_images(self) -> tuple[list[str], list[str]]:
-        """Those to read, and those that lack labels. Only YOLO omits an empty image's file."""
-        folders = {folder_of(image) for image in self.labels}
+    def _select_images(self) -> tuple[list[str], list[str]]:
+        """Return the images to read, and those that should have a label file but don't."""
+        labelled_folders = set(map(folder_of, self.labels))
         declared = set().union(*self.declared.members.values())
+        ambiguous = set().union(*(pairing.ambiguous for pairing in self.pairings.values()))
         images, unlabelled = list[str](), list[str]()
-        for image in self._images:
-            if self._only_declared and declared and image not in declared:
+        for image in self.tree.images:
+            if self.only_declared and declared and image not in declared:
                 continue
             if image in self.labels:
                 images.append(image)
-            elif image not in self._ambiguous and (
-                image in declared or folder_of(image) in folders
-            ):
+            elif image in ambiguous:
+                continue
+            elif image in declared or folder_of(image) in labelled_folders:
+                # Only in YOLO does an image with no objects have no label file.
                 (images if self.format == "yolo" else unlabelled).append(image)
         return images, unlabelled
 
-    def _stray_folders(self, images: list[str]) -> list[str]:
-        used = set(map(folder_of, [*images, *self.labels]))
-        return [each.path for each in self.index.folders if not (each.derived or each.path in used)]
-
-    def _splits(self, images: list[str]) -> dict[str, set[str]]:
-        """A list outranks a folder's name. What is in no split trains, unless train has a list."""
-        stated = self.declared.members
-        splits = {split: set(members) for split, members in stated.items()}
-        listed, rest = set().union(*stated.values()), set()
-        for image in images:
-            if image not in listed:
-                places = (image, self.labels.get(image, ("", image))[1])
-                named = (self.index.folder(folder_of(place)).split for place in places)
-                if (split := next(filter(None, named), None)) is None:
-                    rest.add(image)
-                elif split not in stated:
-                    splits.setdefault(split, set()).add(image)
-        if splits and rest and stated.keys().isdisjoint(("train", "trainval")):
-            splits.setdefault("train", set()).update(rest)
+    def _assign_splits(self, images: list[str]) -> dict[str, set[str]]:
+        """Use the declared splits first, and then the names of the folders."""
+        declared = self.declared.members
+        splits = {split: set(members) for split, members in declared.items()}
+        listed, unassigned = set().union(*declared.values()), set()
+        for image in (image for image in images if image not in listed):
+            _, file = self.labels.get(image, ("", image))
+            split = self.index.folder_of(image).split or self.index.folder_of(file).split
+            if split is None:
+                unassigned.add(image)
+            elif split not in declared:
+                splits.setdefault(split, set()).add(image)
+        # Images in no split are trained on, unless the training images are declared.
+        if splits and unassigned and declared.keys().isdisjoint(("train", "trainval")):
+            splits.setdefault("train", set()).update(unassigned)
         for split, other in (("train", "val"), ("val", "train")):
             if "trainval" in splits and other in splits and split not in splits:
                 splits[split] = splits["trainval"] - splits[other]
         return splits
 
-    def _absences(self, chosen: str | None, unlabelled: list[str]) -> list[str]:
-        def concerns(path: str) -> bool:
-            listed = [split for split, members in self.declared.members.items() if path in members]
-            named = self.index.folder(folder_of(path)).split
-            return chosen is None or (chosen in listed if listed else named in (None, chosen))
+    def _missing_files(self, chosen: str | None, unlabelled: list[str]) -> list[str]:
+        """Describe the missing images and label files of the chosen split, each once."""
 
-        missing = self.declared.missing
-        stems = set().union(*missing.values())
-        here = [problems for split, problems in missing.items() if chosen in (None, split)]
-        return [
-            *{stem: problem for problems in here for stem, problem in problems.items()}.values(),
-            *(
-                f"{file}: {cause}"
-                for file, cause in self.unpaired.items()
-                if concerns(file) and fold(label_stem(file)) not in stems
-            ),
-            *(f"{image}: it has no label file" for image in unlabelled if concerns(image)),
-        ]
+        def is_chosen(path: str) -> bool:
+            listed = [split for split, members in self.declared.members.items() if path in members]
+            by_name = self.index.folder_of(path).split
+            return chosen is None or (chosen in listed if listed else by_name in (None, chosen))
+
+        problems: dict[str, str] = {}
+        for split, missing in self.declared.missing.items():
+            if chosen in (None, split):
+                problems |= missing
+        listed_as_missing = set().union(*self.declared.missing.values())
+        for pairing in self.pairings.values():
+            for file, reason in pairing.unpaired.items():
+                if is_chosen(file) and label_key(file) not in listed_as_missing:
+                    problems[file] = f"{file}: {reason}"
+        without_labels = [f"{i}: it has no label file" for i in unlabelled if is_chosen(i)]
+        return [*problems.values(), *without_labels]
+
+    def _parse(self, data: Collection, images: list[str], *, decode: bool) -> None:
+        """Fill in the records and classes of `data`."""
+        files = [self.labels.get(image, ("", "")) for image in images]
+        yolo = {f: self.class_names.for_folder(folder_of(f)) for kind, f in files if kind == "yolo"}
+        undeclared = [file for file, classes in yolo.items() if classes.keypoints is None]
+        if has_keypoints(undeclared):
+            yolo |= {file: yolo[file]._replace(keypoints=True) for file in undeclared}
+
+        def parse(index: int) -> ImageLabels:
+            match files[index]:
+                case "voc", file:
+                    return parse_voc(file)
+                case "yolo", file:
+                    return parse_yolo(file, yolo[file])
+                case "kitti", file:
+                    return parse_kitti(file)
+                case "labelme", file:
+                    return parse_labelme(file, data.problems)
+            return ImageLabels("")
+
+        records = read_records(data, images, parse, decode=decode)
+        data.records = list(records.values())
+        if empty := [r.path.name for r in data.records if str(r.path) not in self.labels]:
+            data.notes.append(
+                f"{len(empty)} images have no label file, so no objects: {some_of(empty)}"
+            )
+        parsed = (files[index][1] for index in records)
+        names = {yolo[file].file: yolo[file].names for file in parsed if file in yolo}
+        data.set_classes([each[number] for each in names.values() for number in sorted(each)])
+        if None in names:
+            data.notes.append(
+                "no data.yaml, classes.txt or .names file was found, so classes are called by "
+                "their numbers. Add one, or name them with --classes 'car=0' 'bus=1'"
+            )

@@ -1,9 +1,10 @@
-"""The files of a folder. Paths are plain strings here: pathlib is too slow for 100,000 of them."""
+"""List a folder's files. Paths are plain strings, since pathlib is too slow for 100,000 of them."""
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 IMAGE_SUFFIXES = (
@@ -12,83 +13,117 @@ IMAGE_SUFFIXES = (
 )
 IMAGE_FOLDERS = ("images", "JPEGImages", "image_2", "image", "imgs", "img", "data")
 LABEL_FOLDERS = ("labels", "Annotations", "annotations", "label_2", "label", "xmls", "xml", "ann")
-ROLES = {name.lower() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
+# These names tell what kind of file a folder holds, but not which part of the data set it is.
+GENERIC_FOLDERS = {name.lower() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-# Ultralytics leaves its predictions here, laid out just like labels; mmengine its logs.
-_BYPRODUCTS = re.compile(r"/(runs/(detect|segment|obb|pose)|vis_data)/")
+# Ultralytics' predictions and mmengine's logs would be mistaken for labels.
+_TOOL_OUTPUT = re.compile(r"/(runs/(detect|segment|obb|pose)|vis_data)/")
 
 
-def walk_files(folder: str | Path, visited: set[str] | None = None) -> Iterator[str]:
-    """Sorted, through symbolic links, and without hidden files such as macOS's `._` twins."""
-    visited = set() if visited is None else visited
+class FileTree:
+    """The absolute paths of the files below `root`, and below any folder that is added later."""
+
+    def __init__(self, root: str | Path) -> None:
+        self.root = os.path.abspath(root)
+        self.images: list[str] = []
+        self.others: defaultdict[str, list[str]] = defaultdict(list)  # by suffix
+        self._visited: set[str] = set()
+        self.add(self.root)
+
+    def add(self, folder: str) -> None:
+        for path in walk_files(folder, self._visited):
+            if not _TOOL_OUTPUT.search(path, len(folder)):
+                suffix = suffix_of(path)
+                (self.images if suffix in IMAGE_SUFFIXES else self.others[suffix]).append(path)
+
+    def add_nearby_images(self) -> None:
+        """If the root holds only labels, add the nearest folder of images."""
+        above = [str(up / name) for up in Path(self.root).parents[:2] for name in IMAGE_FOLDERS[:2]]
+        for folder in (*_parallel_folders(self.root, IMAGE_FOLDERS), *filter(os.path.isdir, above)):
+            if not self.images:
+                self.add(folder)
+
+    def add_parallel_labels(self, folder: str) -> bool:
+        """Add the label folder that is parallel to an image folder. Return whether there is one."""
+        if found := _parallel_folders(folder, LABEL_FOLDERS):
+            self.add(found[0])
+        return bool(found)
+
+    def image_keys(self) -> set[str]:
+        return set(map(image_key, self.images))
+
+    def files(self, *suffixes: str) -> list[str]:
+        return [path for suffix in suffixes for path in self.others.get(suffix, ())]
+
+    def parts_below_root(self, path: str) -> tuple[str, ...]:
+        """Folder names above the root say nothing about the data set, so leave them out."""
+        return Path(path).relative_to(self.root).parts if is_within(path, self.root) else ()
+
+
+def walk_files(folder: str | Path, visited: set[str]) -> Iterator[str]:
+    """Yield the files in sorted order, following symbolic links and skipping hidden files."""
     if (real := os.path.realpath(folder)) in visited:
         return
     visited.add(real)
-    with os.scandir(folder) as entries:
-        # Unlike the entry's own is_dir, os.path.isdir doesn't raise on a link to itself.
-        names = sorted(
-            (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
-            for entry in entries
-        )
-    prefix = os.path.join(folder, "")
-    for name, is_folder in names:
-        if name.startswith(".") or name in _SYSTEM_FOLDERS:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             continue
-        if not is_folder:
-            yield prefix + name
-        elif not is_within(real, os.path.realpath(prefix + name)):  # A link back up is a loop.
-            yield from walk_files(prefix + name, visited)
+        # Unlike entry.is_dir, os.path.isdir doesn't raise an error for a link to itself.
+        if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
+            yield entry.path
+        elif not is_within(real, os.path.realpath(entry)):  # A link to a parent would loop.
+            yield from walk_files(entry.path, visited)
 
 
-def suffix_of(path: str) -> str:
-    return path[path.rfind(".") :].lower() if "." in path.rpartition(os.sep)[2] else ""
+def _parallel_folders(folder: str, names: tuple[str, ...]) -> list[str]:
+    """Swap a generic folder name for each of `names`: images/train leads to labels/train."""
+    parts = Path(folder).parts
+    generic = [at for at in range(len(parts))[-3:] if parts[at].lower() in GENERIC_FOLDERS]
+    swapped = (
+        os.path.join(*parts[:at], name, *parts[at + 1 :]) for at in generic[-1:] for name in names
+    )
+    return [other for other in swapped if other != folder and os.path.isdir(other)]
 
 
 def folder_of(path: str) -> str:
     return path.rpartition(os.sep)[0]
 
 
+def suffix_of(path: str) -> str:
+    return path[path.rfind(".") :].lower() if "." in path.rpartition(os.sep)[2] else ""
+
+
+def is_image(path: str) -> bool:
+    return suffix_of(path) in IMAGE_SUFFIXES
+
+
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
-def counterparts(folder: str, names: tuple[str, ...]) -> list[str]:
-    """The folders that mirror this one under another name: images/train has labels/train."""
-    parts = Path(folder).parts
-    roles = [at for at in range(len(parts))[-3:] if parts[at].lower() in ROLES]
-    mirrors = (
-        os.path.join(*parts[:at], name, *parts[at + 1 :]) for at in roles[-1:] for name in names
-    )
-    return [mirror for mirror in mirrors if mirror != folder and os.path.isdir(mirror)]
+def stem_of(path: str) -> str:
+    """The file's name without an image suffix. Other dots belong to the name, as in `a.rf.1`."""
+    name = path.rpartition(os.sep)[2]
+    return name.rpartition(".")[0] if is_image(name) else name
 
 
-class Tree:
-    """Absolute paths by suffix, from one walk of `root` and of any folder added later."""
+def normalise(name: str) -> str:
+    """Make names comparable: Windows ignores letter case, and macOS decomposes accents."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).lower()
 
-    def __init__(self, root: str | Path) -> None:
-        self.root = os.path.abspath(root)
-        self.images: list[str] = []
-        self.others: defaultdict[str, list[str]] = defaultdict(list)
-        self._visited: set[str] = set()
-        self.add(self.root)
 
-    def add(self, folder: str) -> None:
-        for path in walk_files(folder, self._visited):
-            if _BYPRODUCTS.search(path, len(folder)):
-                continue
-            suffix = suffix_of(path)
-            (self.images if suffix in IMAGE_SUFFIXES else self.others[suffix]).append(path)
+def image_key(path: str) -> str:
+    """The key by which images and labels are matched: `a` for x/A.jpg."""
+    return normalise(stem_of(path))
 
-    def files(self, *suffixes: str) -> list[str]:
-        return [path for suffix in suffixes for path in self.others.get(suffix, ())]
 
-    def parts(self, path: str) -> tuple[str, ...]:
-        """Below the root. Names above it say nothing of the data."""
-        return Path(path).relative_to(self.root).parts if is_within(path, self.root) else ()
+def label_key(path: str) -> str:
+    """The key of the image that a label file is named after: `a` for a.txt and for a.jpg.txt."""
+    return image_key(path.rpartition(".")[0])
 
-    def add_images_nearby(self) -> None:
-        """For a root that holds only labels."""
-        above = [str(up / name) for up in Path(self.root).parents[:2] for name in IMAGE_FOLDERS[:2]]
-        for folder in (*counterparts(self.root, IMAGE_FOLDERS), *filter(os.path.isdir, above)):
-            if not self.images:
-                self.add(folder)
+
+def group_by[Item, Key](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

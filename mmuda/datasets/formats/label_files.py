@@ -1,9 +1,8 @@
-"""Read a label file within the stated limits, or say why not."""
+"""Read label files as bytes, text, JSON or XML, with size limits and clear errors."""
 
 import codecs
 import json
 import os
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,21 +11,17 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from mmuda.errors import UserError
 
-MAX_SET_BYTES = 1 << 30  # the labels of a whole split, or a list of images
-MAX_IMAGE_BYTES = 16 << 20  # one image's labels
-MAX_NAMES_BYTES = 1 << 20  # data.yaml, or a list of classes
+MAX_LISTING_BYTES = 1 << 30  # the labels of a whole split, or a list of images
+MAX_PER_IMAGE_BYTES = 16 << 20  # one image's labels
+MAX_SETTINGS_BYTES = 1 << 20  # data.yaml, or a list of classes
 
 
-def read_bytes(path: str | Path, limit: int) -> bytes:
-    try:
-        status = os.stat(path)
-    except FileNotFoundError:
-        raise UserError(f"{path} is missing, or is a broken link. Copy it again.") from None
-    if not stat.S_ISREG(status.st_mode):
-        raise UserError(f"{path} is not a regular file. Put the labels in one.")
-    if status.st_size > limit:
+def read_bytes(path: str | Path, limit: int = MAX_LISTING_BYTES) -> bytes:
+    if not os.path.isfile(path):
+        raise UserError(f"{path} is missing, a broken link, or not a regular file. Copy it again.")
+    if (size := os.path.getsize(path)) > limit:
         raise UserError(
-            f"{path} has {status.st_size / 2**20:,.1f} MiB, and the limit for such a file is "
+            f"{path} has {size / 2**20:,.1f} MiB, and the limit for such a file is "
             f"{limit >> 20:,} MiB. Check that it is the right file, or split it."
         )
     with open(path, "rb", buffering=0) as file:
@@ -34,7 +29,7 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
 
 
 def peek(path: str | Path, length: int = 4096) -> str:
-    """The start of a file that may be anything, to tell what it is."""
+    """Read the start of any file as text, in order to recognise its format."""
     if not os.path.isfile(path):
         return ""
     with open(path, encoding="utf-8-sig", errors="replace") as file:
@@ -49,8 +44,8 @@ def read_text(path: str | Path, limit: int) -> str:
         raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def read_lines(path: str | Path, limit: int) -> Iterator[tuple[int, str]]:
-    """The lines that aren't blank, stripped, with their numbers."""
+def read_lines(path: str | Path, limit: int = MAX_PER_IMAGE_BYTES) -> Iterator[tuple[int, str]]:
+    """Yield the number and the stripped text of each line that isn't blank."""
     for number, line in enumerate(read_text(path, limit).splitlines(), 1):
         if line := line.strip():
             yield number, line
@@ -58,7 +53,7 @@ def read_lines(path: str | Path, limit: int) -> Iterator[tuple[int, str]]:
 
 def read_json(path: str | Path, object_hook: Callable[[Any], Any] | None = None) -> Any:
     try:
-        return json.loads(read_bytes(path, MAX_SET_BYTES), object_hook=object_hook)
+        return json.loads(read_bytes(path), object_hook=object_hook)
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: {error.msg}. Give valid JSON.") from error
     except UnicodeDecodeError as error:
@@ -67,7 +62,7 @@ def read_json(path: str | Path, object_hook: Callable[[Any], Any] | None = None)
         raise UserError(f"{path} can't be read as JSON: {error}. Export it again.") from None
 
 
-def read_xml(path: str | Path, limit: int = MAX_IMAGE_BYTES) -> Element:
+def read_xml(path: str | Path, limit: int = MAX_PER_IMAGE_BYTES) -> Element:
     content = read_bytes(path, limit).removeprefix(codecs.BOM_UTF8)
     if b"<!ENTITY" in content.replace(b"\0", b""):  # UTF-16 has zeros between the letters.
         raise UserError(
@@ -87,7 +82,7 @@ def read_xml(path: str | Path, limit: int = MAX_IMAGE_BYTES) -> Element:
 
 @contextmanager
 def parsing(where: object, fix: str) -> Iterator[None]:
-    """Turn whatever a document of the wrong shape raises into an error that names the place."""
+    """Turn the errors that a malformed document causes into a `UserError` that says where."""
     try:
         yield
     except KeyError as error:

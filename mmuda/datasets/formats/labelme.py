@@ -1,24 +1,24 @@
-"""LabelMe's JSON, one file per image."""
+"""Parse LabelMe's JSON."""
 
 import math
 import re
 from typing import Any
 
+from mmuda.datasets.formats.fields import coordinate, is_true, required_name, stated_size
 from mmuda.datasets.formats.label_files import parsing, peek, read_json
-from mmuda.datasets.formats.shapes import coordinate, ellipse_box, join_parts, polygon_box
-from mmuda.datasets.records import Box, Corners, is_set, required_name, stated_sides
+from mmuda.datasets.formats.shapes import ellipse_box, join_parts, polygon_box
+from mmuda.datasets.records import Box, Corners, ImageLabels
 
 _FIX = "Give each of its 'shapes' a 'label' and 'points', or save it again from LabelMe."
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 def is_labelme(path: str) -> bool:
-    """'imageData' may come first, and hold the whole image."""
+    """Accept any of three keys, since a long 'imageData' may come before the others."""
     return bool(re.search(r'"(shapes|imagePath|imageData)"\s*:', peek(path)))
 
 
-def read_labelme_boxes(path: str, problems: list[str]) -> tuple[list[Box], tuple[int, int]]:
-    """The boxes, and the image's size as the file states it, or zeros."""
+def parse_labelme(path: str, problems: list[str]) -> ImageLabels:
     document, shapes = read_json(path), []
     with parsing(path, _FIX):
         entries = list(document["shapes"])
@@ -29,19 +29,15 @@ def read_labelme_boxes(path: str, problems: list[str]) -> tuple[list[Box], tuple
                 problems.append(f"{where}: a {kind}, which gives no box ({name})")
             elif name != "_background_":
                 corners = _corners(kind, shape["points"])
-                box = Box(name, corners, name == "__ignore__", is_set(shape.get("difficult")))
+                box = Box(name, corners, name == "__ignore__", is_true(shape.get("difficult")))
                 group = shape.get("group_id") if kind in ("polygon", "mask") else None
                 shapes.append((box, None if group is None else str(group)))
-    return join_parts(shapes), stated_sides(lambda side: document.get(f"image{side.title()}"))
-
-
-def labelme_image_name(path: str) -> str:
-    with parsing(path, _FIX):
-        return re.split(r"[/\\]", read_json(path).get("imagePath") or "")[-1]
+    size = stated_size(document.get, "imageWidth", "imageHeight")
+    return ImageLabels(path, size, join_parts(shapes))
 
 
 def _corners(kind: str, points: list[Any]) -> Corners:
-    if kind != "circle":  # A rectangle's corners are in the order in which they were drawn.
+    if kind != "circle":  # This covers rectangles too, whose corners may come in any order.
         return polygon_box(points)
     (x, y), rim = ([coordinate(value) for value in point] for point in points)
     radius = math.dist((x, y), rim)

@@ -1,28 +1,11 @@
-"""The upright box that encloses a labelled shape. Angles are in degrees, clockwise on screen."""
+"""Compute the axis-aligned box around a shape. Angles are in degrees, clockwise on screen."""
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from mmuda.datasets.formats.fields import coordinate
 from mmuda.datasets.records import Box, Corners
-
-
-def is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
-
-
-def coordinate(value: Any) -> float:
-    """A number, which tools may write as text. Anything else raises a ValueError."""
-    try:
-        if abs(number := float(value)) < 1e9:
-            return number
-    except TypeError, ValueError, OverflowError:
-        pass
-    raise ValueError(f"{value!r:.60} is not a coordinate")
 
 
 def hull(xs: Sequence[float], ys: Sequence[float]) -> Corners:
@@ -38,7 +21,7 @@ def polygon_box(points: Iterable[Sequence[Any]]) -> Corners:
 def rotated_box(
     corners: Corners, degrees: float, pivot: tuple[float, float] | None = None
 ) -> Corners:
-    """A rectangle that is rotated about `pivot`, which by default is its centre."""
+    """Enclose a rectangle that is rotated about `pivot`, which by default is its centre."""
     if not degrees:
         return corners
     x1, y1, x2, y2 = corners
@@ -50,13 +33,13 @@ def rotated_box(
 
 def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> Corners:
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    across = math.hypot(radius_x * cos, radius_y * sin)
-    down = math.hypot(radius_x * sin, radius_y * cos)
-    return x - across, y - down, x + across, y + down
+    half_width = math.hypot(radius_x * cos, radius_y * sin)
+    half_height = math.hypot(radius_x * sin, radius_y * cos)
+    return x - half_width, y - half_height, x + half_width, y + half_height
 
 
 def join_parts(shapes: Iterable[tuple[Box, str | None]]) -> list[Box]:
-    """Shapes with the same class and group are parts of one object. None is no group."""
+    """Merge the boxes that have the same class and group. A group of None is never merged."""
     objects: dict[Hashable, Box] = {}
     for index, (box, group) in enumerate(shapes):
         key = index if group is None else (box.name, group)

@@ -1,24 +1,28 @@
-"""Tell YOLO's pose rows from its polygons where no `kpt_shape` says which they are.
+"""Tell YOLO's pose rows from its polygon rows, for data sets that declare no `kpt_shape`.
 
 A pose row is `class x y width height`, then each keypoint as `x y` or `x y visibility`. A single
 row can often be read either way, so a sample of the data set's rows decides for all of them.
 """
 
 import math
-from collections.abc import Iterator
 from itertools import batched, combinations, pairwise
 
-from mmuda.datasets.formats.label_files import MAX_IMAGE_BYTES, read_lines
-from mmuda.datasets.formats.shapes import is_number
+from mmuda.datasets.formats.fields import is_number
+from mmuda.datasets.formats.label_files import read_lines
 from mmuda.errors import UserError
 
 _SAMPLED_FILES, _COMPARED_VALUES = 300, 40
 _MARGIN = 1.25  # Keypoints may lie a little outside their box.
 
 
-def holds_keypoints(files: list[str]) -> bool:
-    """True if visibility flags show it. Rows that only look like poses are refused."""
-    rows = dict(_long_rows(files[:: len(files) // _SAMPLED_FILES + 1]))
+def has_keypoints(files: list[str]) -> bool:
+    """Whether the rows have visibility flags. Refuse rows that look like poses without them."""
+    rows = {  # the values after the class, for each row that has more than a box
+        f"{file}, line {number}": list(map(float, fields[1:]))
+        for file in files[:: len(files) // _SAMPLED_FILES + 1]
+        for number, line in read_lines(file)
+        if len(fields := line.split()) > 6 and all(map(is_number, fields))
+    }
     if not rows:
         return False
     if sum(map(_has_visibility_flags, rows.values())) >= 0.9 * len(rows):
@@ -27,23 +31,15 @@ def holds_keypoints(files: list[str]) -> bool:
         fitting = {at: row for at, row in rows.items() if _keypoints_fit(row, dimensions)}
         if len(fitting) < 0.9 * len(rows):
             continue
-        telling = [at for at, row in fitting.items() if _is_unlike_a_polygon(row)]
-        if len(telling) >= 0.25 * len(rows):
+        poses = [at for at, row in fitting.items() if _is_unlike_a_polygon(row)]
+        if len(poses) >= 0.25 * len(rows):
             raise UserError(
-                f"{telling[0]}: this could be a polygon, but it looks like a box with keypoints. "
+                f"{poses[0]}: this could be a polygon, but it looks like a box with keypoints. "
                 "Give a data.yaml with `names`, and with `kpt_shape: "
-                f"[{(len(rows[telling[0]]) - 4) // dimensions}, {dimensions}]` for keypoints or "
+                f"[{(len(rows[poses[0]]) - 4) // dimensions}, {dimensions}]` for keypoints or "
                 "`task: segment` for polygons."
             )
     return False
-
-
-def _long_rows(files: list[str]) -> Iterator[tuple[str, list[float]]]:
-    """The place and the values, after the class, of each row that has more than a box."""
-    for file in files:
-        for number, line in read_lines(file, MAX_IMAGE_BYTES):
-            if len(fields := line.split()) > 6 and all(map(is_number, fields)):
-                yield f"{file}, line {number}", list(map(float, fields[1:]))
 
 
 def _has_visibility_flags(row: list[float]) -> bool:
@@ -66,8 +62,11 @@ def _keypoints_fit(row: list[float], dimensions: int) -> bool:
 
 
 def _is_unlike_a_polygon(row: list[float]) -> bool:
-    """A small polygon's vertices all lie in the box that its first two describe, the second one
-    included, and its edges don't cross. A pose's width and height, as a point, lie anywhere."""
+    """Whether the row, read as a polygon, has crossing edges or a misplaced second vertex.
+
+    A small polygon that passes `_keypoints_fit` has all its vertices in the supposed box, including
+    the second. In a real pose that "vertex" is the width and height, which can lie anywhere.
+    """
 
     def separates(start: complex, end: complex, *points: complex) -> bool:
         return math.prod(((end - start).conjugate() * (at - start)).imag for at in points) < -1e-12
@@ -83,7 +82,7 @@ def _is_in_box(row: list[float], x: float, y: float) -> bool:
 
 
 def _is_rotated_box(row: list[float]) -> bool:
-    """Four corners whose diagonals bisect each other."""
+    """A rotated box has four corners, and its diagonals bisect each other."""
     return len(row) == 8 and all(
         math.isclose(row[axis] + row[axis + 4], row[axis + 2] + row[axis + 6], abs_tol=0.002)
         for axis in (0, 1)

@@ -1,11 +1,11 @@
 """Tell the masks, previews and thumbnails in a folder from the images that they were made from.
 
-A name only raises the suspicion: `masks/` may hold photos of face masks.
+A word such as `mask` in a path is only a hint, since `masks/` may hold photos of face masks. The
+files with a hint are therefore also compared with the other images, by name and by their pixels.
 """
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import takewhile
@@ -13,55 +13,56 @@ from itertools import takewhile
 lazy import cv2
 lazy import numpy as np
 
-from mmuda.datasets.discovery.tree import IMAGE_SUFFIXES, folder_of, suffix_of
+from mmuda.datasets.discovery.tree import folder_of, group_by, is_image
 from mmuda.datasets.images.headers import UnreadableImage
 lazy from mmuda.datasets.pixels import read_pixels
 
-# These are derived if their files are named after other images.
+# Files with these hints are derived if they are named after other images.
 _COPY = re.compile(r"thumb(nail)?s?|previews?|overlays?|visuali[sz](ations?|ed)|viz|annotated")
-# So are these, unless the name says more, as `depth_10m` does.
+# The same holds for these, unless the name has more words, as `depth_10m` does.
 _DEPTH = re.compile(r"depths?|disparity")
-# These are derived if their pixels show it. `vis` may also mean visible light.
+# Files with these hints are derived if they look like masks. `vis` may also mean visible light.
 _MASK = re.compile(
     r"masks?|mattes?|trimaps?|alphas?|seg(s|m|maps?|masks?|ments?|mentations?)?|semantics?"
     r"|instances?|panoptic|label(s|maps?|ids)?|ann(s|otations?)?|gts?|(ground)?truths?|vis"
 )
 _HINT = re.compile("|".join(each.pattern for each in (_COPY, _DEPTH, _MASK)))
-_FILLER = re.compile(r"im(g|age)s?|rgb|maps?")
+_GENERIC_WORD = re.compile(r"im(g|age)s?|rgb|maps?")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_A-Za-z]+")
-_COMPARED, _SIDE = 5, 64
+_COMPARED_FILES, _SIDE = 5, 64
 _MAX_MASK_COLOURS = 24
 
-Hints = tuple[str, ...]  # The folder names, and the words of a file's name, that raise suspicion.
+Hints = tuple[str, ...]  # a path's folder names that have a hint, then the hints in its file name
 
 
 def find_derived(root: str, paths: Sequence[str]) -> set[str]:
-    """The derived images among `paths`. Names above `root`, and its own, don't count."""
+    """Return the derived images among `paths`. Only hints below `root` are considered."""
     folder_hints = cache(lambda folder: tuple(filter(_hint_words, folder.split(os.sep))))
-    groups: defaultdict[Hints, list[str]] = defaultdict(list)
-    for path in paths:
-        name = path.rpartition(os.sep)[2]
-        groups[folder_hints(folder_of(path)[len(root) :]) + _hint_words(name)].append(path)
-    fewest = min(map(len, groups))
+
+    def hints_of(path: str) -> Hints:
+        return folder_hints(folder_of(path)[len(root) :]) + _hint_words(os.path.basename(path))
+
+    groups = group_by(paths, hints_of)
+    fewest = min(map(len, groups))  # The files with the fewest hints are taken as the originals.
     suspects = {hints: group for hints, group in groups.items() if len(hints) > fewest}
     if not suspects:
         return set()
     others = (path for hints in groups if hints not in suspects for path in groups[hints])
-    originals = {_subjects(path)[0]: path for path in others}
+    originals = {_base_names(path)[0]: path for path in others}
     derived = (group for hints, group in suspects.items() if _is_derived(group, hints, originals))
     return set().union(*derived)
 
 
 def _is_derived(group: list[str], hints: Hints, originals: dict[str, str]) -> bool:
     matches = (
-        (path, next(filter(None, map(originals.get, _subjects(path))), "")) for path in group
+        (path, next(filter(None, map(originals.get, _base_names(path))), "")) for path in group
     )
     pairs = [(path, original) for path, original in matches if original]
     if 2 * len(pairs) >= len(group):
         words = [word for hint in hints for word in _hint_words(hint)]
         if any(map(_COPY.fullmatch, words)):
             return True
-        if any(_DEPTH.search(hint.lower()) and not _subjects(hint)[0] for hint in hints):
+        if any(_DEPTH.search(hint.lower()) and not _base_names(hint)[0] for hint in hints):
             return True
         if "vis" in words and _mostly(_is_drawn_on, pairs):
             return True
@@ -70,17 +71,19 @@ def _is_derived(group: list[str], hints: Hints, originals: dict[str, str]) -> bo
 
 
 def _hint_words(name: str) -> Hints:
-    if not _HINT.search(name.lower()):  # Most names stop here, which is faster.
+    if not _HINT.search(name.lower()):  # This quick test rules out most names.
         return ()
     return tuple(filter(_HINT.fullmatch, map(str.lower, _WORD.findall(name))))
 
 
-def _subjects(path: str) -> tuple[str, str]:
-    """A file's name without its hints, and up to the first: `a 2` and `a` for a_mask_2.png."""
+def _base_names(path: str) -> tuple[str, str]:
+    """A file's name without its hints, and up to its first hint: `a 2` and `a` for a_mask_2.png."""
     name = path.rpartition(os.sep)[2]
-    while suffix_of(name) in IMAGE_SUFFIXES:
+    while is_image(name):
         name = name.rpartition(".")[0]
-    words = [word for word in map(str.lower, _WORD.findall(name)) if not _FILLER.fullmatch(word)]
+    words = [
+        word for word in map(str.lower, _WORD.findall(name)) if not _GENERIC_WORD.fullmatch(word)
+    ]
     return (
         " ".join(word for word in words if not _HINT.fullmatch(word)),
         " ".join(takewhile(lambda word: not _HINT.fullmatch(word), words)),
@@ -88,9 +91,9 @@ def _subjects(path: str) -> tuple[str, str]:
 
 
 def _mostly(test: Callable[[np.ndarray, np.ndarray], bool], pairs: list[tuple[str, str]]) -> bool:
-    """Whether most of a few pairs pass the test. The files of a group are of one kind."""
+    """Whether most pairs in a small sample pass the test, which then stands for the group."""
     votes = []
-    for pair in pairs[:: len(pairs) // _COMPARED + 1]:
+    for pair in pairs[:: len(pairs) // _COMPARED_FILES + 1]:
         try:
             votes.append(test(*map(_shrunk, pair)))
         except UnreadableImage:
@@ -113,10 +116,8 @@ def _is_drawn_on(pixels: np.ndarray, original: np.ndarray) -> bool:
 
 
 def _main_colours(pixels: np.ndarray) -> int:
-    """How many colours cover nine tenths of the image. A JPEG mask has more along its edges."""
-    _, counts = np.unique(
-        pixels.reshape(-1, 3) @ np.array([1 << 16, 1 << 8, 1]), return_counts=True
-    )
+    """Count the colours that cover 90% of the image, which leaves out a JPEG's edge artefacts."""
+    _, counts = np.unique(pixels.reshape(-1, 3), axis=0, return_counts=True)
     return int(np.searchsorted(np.sort(counts)[::-1].cumsum(), 0.9 * _SIDE**2)) + 1
 
 
