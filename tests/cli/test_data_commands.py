@@ -11,7 +11,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import torch
 from exports import LINE, NAMES, coco, export, random_truth, write
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
 from PIL import Image
 from pycocotools.coco import COCO
 from test_cli import contents, mmuda
@@ -180,18 +183,19 @@ def test_predict_refuses_before_writing_among_the_users_files(trained, field, mo
 
 @pytest.mark.parametrize("format", ["list", "coco"])
 def test_predict_keeps_no_detections_in_memory(trained, field, tmp_path, monkeypatch, format):
-    [sample] = ExportedDetector(trained).detect_files([str(field / "a.png")], 1)
-    sample.pred_instances = sample.pred_instances[[0] * 50]
+    sample = DetDataSample(metainfo=dict(img_path=str(field / "a.png")))
+    boxes = torch.tensor([[10.0, 5, 20, 15]] * 50)
+    found = InstanceData(bboxes=boxes, scores=torch.ones(50), labels=torch.zeros(50, dtype=int))
     peaks = []
 
-    def detect_files(self, paths, total):
+    def detect(self, images, total):
         tracemalloc.start()
         for _ in range(2):
-            yield from [sample] * 100
+            yield from [(sample, found)] * 100
             peaks.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
 
-    monkeypatch.setattr(ExportedDetector, "detect_files", detect_files)
+    monkeypatch.setattr(ExportedDetector, "detect", detect)
     options = ("--out", tmp_path / "found.json", "--format", format, "--min-score", 0)
     assert mmuda("predict", trained, field, *options) == 0
     assert (tmp_path / "found.json").read_text().count('"score"') == 10_000
@@ -202,11 +206,11 @@ def test_predict_keeps_no_detections_in_memory(trained, field, tmp_path, monkeyp
     ("error", "status", "message"),
     [(KeyboardInterrupt(), 130, "stopped"), (OSError(errno.ENOSPC, "", "run"), 2, "run is full")],
 )
-def test_a_cut_run_gives_the_command_that_continues_it(monkeypatch, capsys, error, status, message):
-    def cut(*arguments):
+def test_an_interrupted_run_prints_how_to_resume(monkeypatch, capsys, error, status, message):
+    def interrupt(*arguments):
         raise error
 
-    monkeypatch.setattr("mmuda.cli.run", cut)
+    monkeypatch.setattr("mmuda.cli.run", interrupt)
     assert mmuda("train", "a b.py", "--resume", "old.pth", "--amp") == status
     printed = capsys.readouterr().err
     assert message in printed

@@ -66,7 +66,7 @@ def test_derived_images_are_passed_over_and_reported(tmp_path, originals, patter
     expected, derived = write(tmp_path, originals, photo), write(tmp_path, pattern, draw)
     assert [record.path for record in read_image_folder(tmp_path).records] == expected
     [note] = inspect(tmp_path)["notes"]
-    assert "ignored 3 masks" in note
+    assert "passed over 3 masks" in note
     assert str(derived[0].parent) in note
 
 

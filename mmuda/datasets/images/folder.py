@@ -43,7 +43,7 @@ def find_images(folder: Path, problems: list[str], notes: list[str]) -> list[str
     if derived := find_derived(str(folder), images):
         folders = sorted({os.path.dirname(path) for path in derived})
         notes.append(
-            f"ignored {len(derived)} masks, previews or thumbnails of other images, such as "
+            f"passed over {len(derived)} masks, previews or thumbnails of other images, such as "
             f"{os.path.basename(min(derived))}, in {some_of(folders)}. To use them, give a folder "
             "that holds only them"
         )
