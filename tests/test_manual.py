@@ -23,7 +23,7 @@ from mmuda.apis.demo import DETECTOR
 from mmuda.autoconfig.schedule import scale_schedules
 from mmuda.choices import DETECTORS
 from mmuda.cli import main
-from mmuda.config import plain, walk, without_pretrained, write_config
+from mmuda.config import plain, read_config, walk, without_pretrained, write_config
 from mmuda.datasets.scenes import write_scenes
 from mmuda.engine import StagedRunner
 
@@ -139,9 +139,11 @@ def run_command(words):
     if words[0] == "mmuda":
         assert main(words[1:]) == 0, words
     elif words[0] == "tools/dist_train.sh":
-        write_config(Path(words[1]), shrunk(ROOT / words[1]))
+        config = Path(words[1])
+        write_config(config, small(read_config(ROOT / config)))
+        write_config(config, shrunk(config))
         launch("dist_train.sh", *words[1:], cwd=".")
-        assert Path("work_dirs", Path(words[1]).stem, "detector.pth").exists()
+        assert Path("work_dirs", config.stem, "detector.pth").exists()
     else:
         assert words[0] in NOT_RUN, words
 
