@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from mmuda.datasets.classes import ClassMap
 from mmuda.datasets.discovery.labelled import read_everything
-from mmuda.datasets.images.copies import exact_copies
+from mmuda.datasets.images.overlap import exact_copies
 from mmuda.datasets.records import Collection
 from mmuda.errors import some_of
 from mmuda.files import StrPath

@@ -41,6 +41,8 @@ class ImageFolder(BaseDetDataset):
         self.problems, self.notes = collection.problems, collection.notes
         self.origin = ", ".join(filter(None, [str(collection.path), collection.protocol]))
         self.image_count = len(collection.records)
+        if self.class_map.names:
+            self._metainfo["classes"] = tuple(self.class_map.names)
         labels = self.class_map.labels
         return [
             dict(
@@ -65,10 +67,6 @@ class RunsOwnImages(ImageFolder):
     def __init__(self, data_root: str, classes: Sequence[str], **options: Any) -> None:
         self.class_map = ClassMap(classes)
         super().__init__(data_root, **options)
-
-    def load_data_list(self) -> list[dict[str, Any]]:
-        self._metainfo["classes"] = tuple(self.class_map.names)
-        return super().load_data_list()
 
 
 @DATASETS.register_module()
@@ -99,7 +97,6 @@ class LabelledImages(ImageFolder):
         else:
             self.class_map.check_source(data, allow_absent=self.allow_absent)
             self.repeats = repeat_counts(parts)
-        self._metainfo["classes"] = tuple(self.class_map.names)
         return data
 
     def read_labels(self, path: Path, split: str) -> Collection:

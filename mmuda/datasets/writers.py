@@ -108,9 +108,9 @@ def yolo_folder(folder: Path, classes: Sequence[str], about: str) -> Iterator[Ad
     yield add
     settings = dict(train="images", val="images", names=dict(enumerate(classes)))
     text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
-    (folder / "data.yaml").write_text(f"# {about}\n{text}")
+    (folder / "data.yaml").write_text(f"# {about}\n{text}", "utf-8")
     lines = "".join(" ".join(name.splitlines()) + "\n" for name in classes)
-    (folder / "classes.txt").write_text(lines)
+    (folder / "classes.txt").write_text(lines, "utf-8")
 
 
 def _create_parent(path: Path) -> Path:

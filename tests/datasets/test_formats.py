@@ -387,6 +387,14 @@ def test_only_yolo_takes_an_image_without_a_label_file_as_empty(tmp_path):
     assert (xml["images"], xml["problems"]) == (1, [f"{tmp_path}/b/2.jpg: it has no label file"])
 
 
+@pytest.mark.parametrize("name", ["project-1.json", "export.xml", "boxes.csv", "boxes.tsv"])
+def test_an_empty_export_is_named_whatever_it_is_called(tmp_path, name):
+    found = inspect(write(tmp_path, {"1.jpg": None, name: ""}))
+    assert (found["images"], found["problems"]) == (1, [f"{tmp_path}/{name}: it is empty"])
+    with pytest.raises(UserError, match=f"{name} is empty"):
+        read_labelled(tmp_path, "train")
+
+
 def test_flat_boxes_bad_images_and_ignore_regions_are_not_counted(tmp_path):
     flat_box, outside = KITTI.replace("25", "15"), KITTI.replace("15 5 25", "45 5 55")
     files = {"1.jpg": None, "2.jpg": image()[:-30], "2.txt": KITTI, "clip.MP4": "x"}
@@ -462,6 +470,8 @@ ENTITIES = '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'
         ({"train.json": coco("1.jpg")[:30], "val.json": coco("1.jpg")}, "train.json, line 1"),
         ({"a.json": coco("1.jpg"), "b.json": coco("1.jpg")}, "no single one is the train split"),
         ({"a.json": coco("2.jpg"), "x/2.jpg": None, "y/2.jpg": None}, "2.jpg, which could be"),
+        ({"a.json": coco("1.jpg", attributes=dict(rotation="nan"))}, "its rotation is nan"),
+        ({"1.txt": LINE, "data.yaml": "names: [[car]]"}, "data.yaml: write names as"),
         ({"a.json": "[" * 10**5}, "a.json can't be read as JSON"),
         ({"a.xml": "<annotations><image/></annotations>"}, "a.xml, image 0: 'name' is missing"),
         ({"a.xml": "<annotations><track/></annotations>"}, "a.xml is 'CVAT for video'"),

@@ -2,13 +2,14 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from mmuda.datasets.cache import cached_in_run
 from mmuda.datasets.discovery.archives import is_archive, unpacked
 from mmuda.datasets.discovery.format_detection import find_listings, is_converted, is_listing
-from mmuda.datasets.discovery.listings import prefer_listings, read_listing_file, read_listings
 from mmuda.datasets.discovery.per_image import PerImageLabels
+from mmuda.datasets.discovery.per_split import prefer_listings, read_listing_file, read_listings
 from mmuda.datasets.discovery.tree import FileTree
 from mmuda.datasets.discovery.yolo_settings import SETTINGS_SUFFIXES, YoloSettings
 from mmuda.datasets.formats.label_files import peek, read_json
@@ -32,29 +33,28 @@ _FIX = (
 @cached_in_run
 def read_labelled(path: Path, split: str) -> Collection:
     """Read the split "train" or "val". In "val", difficult objects become regions to ignore."""
-    if data := _read(path, split):
-        return data.for_scoring() if split == "val" else data
-    raise UserError(f"{path} holds no labels that mmuda reads. {_FIX}")
+    data = _read(path, split)
+    return data.for_scoring() if split == "val" else data
 
 
 @cached_in_run
 def read_everything(path: Path) -> Collection:
     """Read all splits, with each image once. A folder with no labels gives just its images."""
-    return _read(path, None) or read_image_folder(unpacked(path))
+    return _read(path, None)
 
 
-def _read(path: Path, split: str | None) -> Collection | None:
+def _read(path: Path, split: str | None) -> Collection:
     if not path.exists():
         raise UserError(f"{path} does not exist. {_FIX}")
     if is_archive(path):
         return _read_archive(path, split)
     data = _read_folder(path, split) if path.is_dir() else _read_file(path, split)
-    if data and data.format in ("labelme", "label-studio", "csv"):  # These declare no classes.
+    if data.format in ("labelme", "label-studio", "csv"):  # These declare no classes.
         check_spellings(data)
     return data
 
 
-def _read_archive(path: Path, split: str | None) -> Collection | None:
+def _read_archive(path: Path, split: str | None) -> Collection:
     """Read the unpacked folder, but let messages name files by their place in the archive."""
     folder = unpacked(path)
 
@@ -70,10 +70,8 @@ def _read_archive(path: Path, split: str | None) -> Collection | None:
         data = _read(folder, split)
     except UserError as error:
         raise UserError(rename(str(error))) from None
-    if data:
-        data.path = Path(rename(str(data.path)))
-        data.problems, data.notes = list(map(rename, data.problems)), list(map(rename, data.notes))
-    return data
+    problems, notes = list(map(rename, data.problems)), list(map(rename, data.notes))
+    return replace(data, path=Path(rename(str(data.path))), problems=problems, notes=notes)
 
 
 def _read_file(path: Path, split: str | None) -> Collection:
@@ -90,7 +88,7 @@ def _read_file(path: Path, split: str | None) -> Collection:
     )
 
 
-def _read_folder(path: Path, split: str | None) -> Collection | None:
+def _read_folder(path: Path, split: str | None) -> Collection:
     tree = FileTree(path)
     if data := _read_labels_in_tree(path, tree, split):
         return data
@@ -105,14 +103,18 @@ def _read_folder(path: Path, split: str | None) -> Collection | None:
 
     # No labels were found. If some file seems to be meant as labels, say what is wrong with it.
     refuse_unsupported(tree.files(*LABEL_SUFFIXES))
-    for labels in tree.files(".json", ".xml", ".csv"):
-        if (split or re.search("annot|label", Path(labels).stem)) and not peek(labels).strip():
+    empty = [file for file in tree.files(".json", ".xml", ".csv", ".tsv") if not peek(file).strip()]
+    for labels in empty:
+        if split or re.search("annot|label", Path(labels).stem):
             raise UserError(f"{labels} is empty. Export the labels again.")
     if split and (documents := tree.files(".json")):
         read_json(documents[0])
     if not tree.images:
         refuse_unsupported(tree.files(*tree.others))
-    return None
+    if split:
+        raise UserError(f"{path} holds no labels that mmuda reads. {_FIX}")
+    images = read_image_folder(path)
+    return replace(images, problems=images.problems + [f"{file}: it is empty" for file in empty])
 
 
 def _read_labels_in_tree(path: Path, tree: FileTree, split: str | None) -> Collection | None:

@@ -9,17 +9,11 @@ from mmuda.datasets.discovery.image_index import ImageIndex
 from mmuda.datasets.discovery.pairing import Pairing
 from mmuda.datasets.discovery.splits import choose_split
 from mmuda.datasets.discovery.tree import FileTree, folder_of, label_key
-from mmuda.datasets.discovery.yolo_settings import (
-    ClassNames,
-    YoloSettings,
-    find_settings,
-    is_name_list,
-)
+from mmuda.datasets.discovery.yolo_settings import ClassNames, YoloSettings, find_settings
 from mmuda.datasets.formats.kitti import expand_dont_care, parse_kitti
 from mmuda.datasets.formats.labelme import parse_labelme
 from mmuda.datasets.formats.voc import parse_voc
-from mmuda.datasets.formats.yolo import parse_yolo
-from mmuda.datasets.formats.yolo_pose import has_keypoints
+from mmuda.datasets.formats.yolo import has_keypoints, parse_yolo
 from mmuda.datasets.records import FORMAT_NAMES, Collection, ImageLabels
 from mmuda.datasets.validation import read_records
 from mmuda.errors import some_of
@@ -38,11 +32,8 @@ class PerImageLabels:
         self.declared = DeclaredSplits(tree, all_settings, self.notes)
         tree.add_nearby_images()
         self.index = ImageIndex(tree, tree.images)
-        name_files = [each.path for each in all_settings]
-        if not settings:
-            name_files += filter(is_name_list, tree.files(".names", ".txt", ".labels"))
-        self.class_names = ClassNames(tree.root, name_files, self.notes)
-        files = find_label_files(tree, self.declared.lists, has_class_names=bool(name_files))
+        self.names = ClassNames(tree, all_settings, self.notes, use_lists=not settings)
+        files = find_label_files(tree, self.declared.lists, has_class_names=bool(self.names.files))
         if settings and "yolo" in files:
             files = {"yolo": files["yolo"]}
 
@@ -104,7 +95,9 @@ class PerImageLabels:
         declared = self.declared.members
         splits = {split: set(members) for split, members in declared.items()}
         listed, unassigned = set().union(*declared.values()), set()
-        for image in (image for image in images if image not in listed):
+        for image in images:
+            if image in listed:
+                continue
             _, file = self.labels.get(image, ("", image))
             split = self.index.folder_of(image).split or self.index.folder_of(file).split
             if split is None:
@@ -142,7 +135,7 @@ class PerImageLabels:
     def _parse(self, data: Collection, images: list[str], *, decode: bool) -> None:
         """Fill in the records and classes of `data`."""
         files = [self.labels.get(image, ("", "")) for image in images]
-        yolo = {f: self.class_names.for_folder(folder_of(f)) for kind, f in files if kind == "yolo"}
+        yolo = {f: self.names.for_folder(folder_of(f)) for kind, f in files if kind == "yolo"}
         undeclared = [file for file, classes in yolo.items() if classes.keypoints is None]
         if has_keypoints(undeclared):
             yolo |= {file: yolo[file]._replace(keypoints=True) for file in undeclared}
@@ -161,7 +154,7 @@ class PerImageLabels:
 
         records = read_records(data, images, parse, decode=decode)
         data.records = list(records.values())
-        if empty := [r.path.name for r in data.records if str(r.path) not in self.labels]:
+        if empty := [records[at].path.name for at in records if images[at] not in self.labels]:
             data.notes.append(
                 f"{len(empty)} images have no label file, so no objects: {some_of(empty)}"
             )
@@ -170,6 +163,6 @@ class PerImageLabels:
         data.set_classes([each[number] for each in names.values() for number in sorted(each)])
         if None in names:
             data.notes.append(
-                "no data.yaml, classes.txt or .names file was found, so classes are called by "
-                "their numbers. Add one, or name them with --classes 'car=0' 'bus=1'"
+                "no data.yaml, classes.txt or .names file names the classes, so they are called "
+                "by their numbers. Add their names there, or use --classes 'car=0' 'bus=1'"
             )

@@ -114,8 +114,13 @@ def find_settings(tree: FileTree) -> list[YoloSettings]:
 class ClassNames:
     """Chooses the class names for each folder of YOLO labels, and notes unexpected choices."""
 
-    def __init__(self, root: str, files: list[str], notes: list[str]) -> None:
-        self.root, self.files, self.notes = root, files, notes
+    def __init__(
+        self, tree: FileTree, settings: list[YoloSettings], notes: list[str], *, use_lists: bool
+    ) -> None:
+        self.root, self.notes = tree.root, notes
+        self.files = [each.path for each in settings]
+        if use_lists:
+            self.files += filter(_is_name_list, tree.files(".names", ".txt", ".labels"))
         self.for_folder = cache(self._for_folder)
         self._read = cache(_read_classes)
 
@@ -126,7 +131,7 @@ class ClassNames:
         for parent in Path(self.root).parents[:3]:  # The root may be one part of a data set.
             if not found and os.access(parent, os.R_OK):
                 files = sorted(str(file) for file in parent.iterdir() if file.name[0] != ".")
-                found = self._choose([f for f in files if is_name_list(f) or _is_settings(f)])
+                found = self._choose([f for f in files if _is_name_list(f) or _is_settings(f)])
         if found and not is_within(str(found.file), self.root):
             self._note(f"class names are from {found.file}")
         return found or YoloClasses(None, {})
@@ -137,14 +142,14 @@ class ClassNames:
         Other files may disagree with it, unless they rank the same or reorder the same names.
         """
         read = {file: classes for file in files if (classes := self._read(file)) and classes.names}
-        if not (best := all_best(read, lambda file: (not is_name_list(file), file.count(os.sep)))):
+        if not (best := all_best(read, lambda file: (not _is_name_list(file), file.count(os.sep)))):
             return None
         chosen = max((read[file] for file in best), key=lambda classes: len(classes.names))
         for file, other in read.items():
             differing = {
                 name for n, name in other.names.items() if chosen.names.get(n, name) != name
             }
-            reordered = is_name_list(file) and not differing.isdisjoint(chosen.names.values())
+            reordered = _is_name_list(file) and not differing.isdisjoint(chosen.names.values())
             if differing and (file in best or reordered):
                 raise UserError(
                     f"{chosen.file} and {other.file} give different names to the same class "
@@ -159,7 +164,7 @@ class ClassNames:
             self.notes.append(note)
 
 
-def is_name_list(file: str) -> bool:
+def _is_name_list(file: str) -> bool:
     return os.path.basename(file).lower() in _NAME_LISTS or suffix_of(file) == ".names"
 
 
@@ -194,7 +199,7 @@ def _endings(path: PurePosixPath, entry: PurePosixPath) -> list[list[str]]:
 
 
 def _read_classes(file: str) -> YoloClasses | None:
-    return _read_name_list(file) if is_name_list(file) else YoloSettings(file).classes()
+    return _read_name_list(file) if _is_name_list(file) else YoloSettings(file).classes()
 
 
 def _read_name_list(file: str) -> YoloClasses:

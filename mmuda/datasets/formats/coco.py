@@ -96,6 +96,8 @@ def _box(annotation: dict[str, Any], name: str) -> Box:
         return Box(name, corners, crowd)
     # CVAT writes these attributes. A `rotation` that isn't a number is the user's own attribute.
     if is_number(degrees := str(attributes.get("rotation"))):
+        if not math.isfinite(float(degrees)):
+            raise ValueError(f"its rotation is {degrees}, which is not an angle")
         corners = rotated_box(corners, coordinate(degrees))
     return Box(name, corners, crowd, is_true(attributes.get("difficult")))
 

@@ -56,10 +56,8 @@ def read_json(path: str | Path, object_hook: Callable[[Any], Any] | None = None)
         return json.loads(read_bytes(path), object_hook=object_hook)
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {error.lineno}: {error.msg}. Give valid JSON.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
     except (RecursionError, ValueError) as error:
-        raise UserError(f"{path} can't be read as JSON: {error}. Export it again.") from None
+        raise UserError(f"{path} can't be read as JSON: {error}. Give JSON in UTF-8.") from None
 
 
 def read_xml(path: str | Path, limit: int = MAX_PER_IMAGE_BYTES) -> Element:

@@ -1,15 +1,15 @@
 """Find validation images that are also training images, even under another name."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import cv2
-import numpy as np
+lazy import cv2
+lazy import numpy as np
 
-from mmuda.datasets.images.copies import exact_copies
 from mmuda.datasets.images.headers import UnreadableImage
-from mmuda.datasets.pixels import read_pixels
+lazy from mmuda.datasets.pixels import read_pixels
 
 # Comparing pixels means decoding every image, so larger sets are compared by their bytes only.
 _MAX_BYTES, _MAX_IMAGES = 1 << 30, 20_000
@@ -23,9 +23,8 @@ def find_overlap(scored: Sequence[Path], trained: Sequence[Path]) -> dict[Path, 
     found = exact_copies(scored, trained)
     rest = [image for image in scored if image not in found]
     everything = [*rest, *trained]
-    if not (rest and trained) or len(everything) > _MAX_IMAGES:
-        return found
-    if sum(map(os.path.getsize, everything)) > _MAX_BYTES:
+    too_large = len(everything) > _MAX_IMAGES or sum(map(os.path.getsize, everything)) > _MAX_BYTES
+    if too_large or not (rest and trained):
         return found
     trained_coarse = np.stack([_coarse(_thumbnail(image)) for image in trained])
     for image in rest:
@@ -40,6 +39,28 @@ def find_overlap(scored: Sequence[Path], trained: Sequence[Path]) -> dict[Path, 
                 found[image] = other
                 break
     return found
+
+
+def exact_copies(images: Sequence[Path], among: Sequence[Path]) -> dict[Path, Path]:
+    """Map each of `images` to the first file in `among` that has the same bytes."""
+    # Each key is slower to compute than the last, and is needed only for the files that remain.
+    for key in (os.path.getsize, _middle_block, _digest):
+        keys = {path: key(path) for path in {*images, *among}}
+        first = {keys[path]: path for path in reversed(among)}
+        images = [path for path in images if keys[path] in first]
+        matched = {keys[path] for path in images}
+        among = [path for path in among if keys[path] in matched]
+    return {path: first[keys[path]] for path in images}
+
+
+def _middle_block(path: Path) -> int:
+    with open(path, "rb") as file:
+        file.seek(os.path.getsize(path) // 2)
+        return hash(file.read(4096))
+
+
+def _digest(path: Path) -> int:
+    return int.from_bytes(hashlib.sha256(path.read_bytes()).digest())
 
 
 def _thumbnail(image: Path) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Read a data set whose labels are in listings: files that each cover many images."""
+"""Read a data set that has a listing for each split: COCO, CVAT, Label Studio or CSV."""
 
 import os
 from pathlib import Path
