@@ -5,12 +5,14 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from mmuda.autoconfig.compose import read_method
 from mmuda.choices import METHODS
-from mmuda.config import Settings, read_config
+from mmuda.config import read_config
 from mmuda.errors import UserError, some_of
 from mmuda.files import StrPath
 
@@ -93,17 +95,40 @@ def read_suite(path: StrPath, data_root: StrPath | None) -> list[Job]:
         _check_names(method.seeds, seeds, f"{path}: methods.{name}.seeds")
     if not pairs or suite.gpus_per_job < 1:
         raise UserError(f"{path} needs at least one pair, and gpus_per_job of at least 1.")
+    return _jobs(suite, pairs, methods)
 
-    cells = {
-        (row, name): _request(suite, pair, name, method, row)
-        for row, method in methods.items()
-        for name, pair in pairs.items()
-        if row in REFERENCE_ROWS or (_allows(pair.methods, row) and _allows(method.pairs, name))
-    }
+
+def _jobs(suite: _Suite, pairs: dict[str, _Pair], methods: dict[str, _Method]) -> list[Job]:
+    # Reading a config is slow, so each is read only once.
+    read_method_once = cache(read_method)
+    pair_cfgs = {name: read_config(pair.config) for name, pair in pairs.items() if pair.config}
+    for name, cfg in pair_cfgs.items():
+        if not cfg.get("val_dataloader"):
+            raise UserError(f"{pairs[name].config} has no val data. Set its val_dataloader.")
+    requests = {}
+    for (row, method), (name, pair) in product(methods.items(), pairs.items()):
+        if row in REFERENCE_ROWS or (_allows(pair.methods, row) and _allows(method.pairs, name)):
+            config = method.config.replace("{pair}", name)
+            configs = [read_method_once(config), pair_cfgs.get(name)]
+            requests[row, name] = dict(
+                source=pair.source,
+                target=pair.target,
+                val=pair.val,
+                classes=pair.classes,
+                pair_config=pair.config,
+                oracle=pair.oracle if row == ORACLE else None,
+                method=config if config in METHODS or "::" in config else os.path.abspath(config),
+                recipe=hashlib.sha256(repr(configs).encode()).hexdigest()[:16],
+                detector=suite.detector,
+                iters=method.iters or suite.iters,
+                cfg_options=suite.cfg_options | method.cfg_options,
+                audit_guard=method.audit_guard,
+                ranks=suite.gpus_per_job,
+            )
     return [
         Job(row, name, seed, request | {"seed": seed})
         for seed in dict.fromkeys(suite.seeds)
-        for (row, name), request in cells.items()
+        for (row, name), request in requests.items()
         if _allows(pairs[name].seeds, seed) and _allows(methods[row].seeds, seed)
     ]
 
@@ -129,28 +154,6 @@ def _with_baselines(listed: Any) -> dict[str, Any]:
             f"latter does. Don't list '{ORACLE}' as a method, and don't set those two to None."
         )
     return named | {ORACLE: named[FAIR_BASELINE]}
-
-
-def _request(suite: _Suite, pair: _Pair, pair_name: str, method: _Method, row: str) -> Settings:
-    config = method.config.replace("{pair}", pair_name)
-    recipes = [read_method(config), read_config(pair.config) if pair.config else None]
-    if recipes[1] and not recipes[1].get("val_dataloader"):
-        raise UserError(f"{pair.config} has no val data to score on. Set its val_dataloader.")
-    return dict(
-        source=pair.source,
-        target=pair.target,
-        val=pair.val,
-        classes=pair.classes,
-        pair_config=pair.config,
-        oracle=pair.oracle if row == ORACLE else None,
-        method=config if config in METHODS or "::" in config else os.path.abspath(config),
-        recipe=hashlib.sha256(repr(recipes).encode()).hexdigest()[:16],
-        detector=suite.detector,
-        iters=method.iters or suite.iters,
-        cfg_options=suite.cfg_options | method.cfg_options,
-        audit_guard=method.audit_guard,
-        ranks=suite.gpus_per_job,
-    )
 
 
 def _resolve_paths(pair: _Pair, root: Path, where: str) -> None:

@@ -24,7 +24,8 @@ DETECTORS = [
 
 
 @pytest.fixture(autouse=True)
-def _shallow_resnets():
+def _shallow_and_without_reports(monkeypatch):
+    monkeypatch.setattr("mmuda.engine.run.runner.write_run_report", lambda run: None)
     with shallow_resnets():
         yield
 

@@ -20,7 +20,7 @@ from mmuda.engine.run import reuse
 from mmuda.errors import UserError
 from mmuda.models.dinov2 import DINOv2
 
-SMALL_BATCH = {"train_dataloader.batch_size": 2}
+QUICK = {"train_dataloader.batch_size": 2, "guard.checks": 2}
 
 
 def suite_of(path, data, **settings):
@@ -28,7 +28,7 @@ def suite_of(path, data, **settings):
     pair = {key: str(value) for key, value in pair.items()}
     pairs = {name: pair | own for name, own in settings.pop("pairs", {"fog": {}}).items()}
     defaults = dict(detector=DETECTOR, iters=2, seeds=[0], methods=[], pairs=pairs)
-    write_config(path, defaults | dict(cfg_options=SMALL_BATCH) | settings)
+    write_config(path, defaults | dict(cfg_options=QUICK) | settings)
     return path
 
 
@@ -42,6 +42,17 @@ def data(tmp_path_factory):
         target=root / "foggy",
         val=write_scenes(root / "val", 3, foggy=False, seed=[0]),
     )
+
+
+@pytest.fixture(autouse=True)
+def _without_reports(monkeypatch):
+    """No test here reads a run's report.html, which takes a third of a short run's time."""
+    monkeypatch.setattr("mmuda.engine.run.runner.write_run_report", lambda run: None)
+
+
+@pytest.fixture
+def without_plot(monkeypatch):
+    monkeypatch.setattr("mmuda.apis.benchmarking.draw_comparison", lambda _, path: path.touch())
 
 
 @pytest.fixture
@@ -81,7 +92,7 @@ def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
         method="bdc",
         iters=20,
         val=val,
-        cfg_options=SMALL_BATCH,
+        cfg_options=QUICK,
     )
     assert not changed(
         *(weights(run / "detector.pth") for run in (tmp_path / "alone", out / "other/bdc/seed0"))
@@ -110,7 +121,7 @@ def test_a_suite_shares_source_stages_resumes_and_equals_adapt(
         apis.benchmark(suite, out, methods=["source"])
 
 
-def test_a_source_is_reused_until_labels_or_pixels_change(data, tmp_path, stages_run):
+def test_a_source_is_reused_until_labels_or_pixels_change(data, tmp_path, stages_run, without_plot):
     shutil.copytree(data.source.with_suffix(""), tmp_path / "data")
     labels = shutil.copy(data.source, tmp_path / "data.json")
     pairs = {name: dict(source=str(labels)) for name in "abcde"}
@@ -132,7 +143,7 @@ def test_a_source_is_reused_until_labels_or_pixels_change(data, tmp_path, stages
 
 
 def test_a_job_interrupted_in_its_source_stage_takes_the_finished_one_of_another(
-    data, tmp_path, stages_run, monkeypatch
+    data, tmp_path, stages_run, without_plot, monkeypatch
 ):
     val = edited_copy(data.val, tmp_path / "v.json", lambda coco: coco["annotations"].pop())
     suite = suite_of(tmp_path / "s.py", data, pairs=dict(a={}, b=dict(val=str(val))))
@@ -147,16 +158,14 @@ def test_a_job_interrupted_in_its_source_stage_takes_the_finished_one_of_another
 
 
 def test_a_labeller_and_its_feature_maps_are_shared_and_their_time_counts(
-    data, tmp_path, stages_run, monkeypatch
+    data, tmp_path, stages_run, without_plot, monkeypatch
 ):
     passes, encode = [], DINOv2._encode
     monkeypatch.setattr(DINOv2, "_encode", lambda *args: passes.append(1) or encode(*args))
     rounds = dict(config="auto", cfg_options={"stages.labeller.train_cfg.rounds": 1})
     student = dict(config="auto", cfg_options={"stages.self_training.adapter.recolour": 0})
     methods = dict(auto={}, student=student, rounds=rounds)
-    suite = suite_of(
-        tmp_path / "s.py", data, methods=methods, cfg_options=SMALL_BATCH | SMALL_LABELLER
-    )
+    suite = suite_of(tmp_path / "s.py", data, methods=methods, cfg_options=QUICK | SMALL_LABELLER)
     apis.benchmark(suite, tmp_path / "out", methods=["auto"])
     first = len(passes)
     stages_run.clear()
@@ -183,7 +192,9 @@ def test_a_watching_guard_stops_nothing_and_says_what_it_would_export(
     assert result["guard_advice"]["target_ap50"] == source["target_ap50"] != aligned["target_ap50"]
 
 
-def test_the_command_goes_past_a_failed_job_and_the_oracle_has_both_domains(data, tmp_path, capsys):
+def test_the_command_goes_past_a_failed_job_and_the_oracle_has_both_domains(
+    data, tmp_path, capsys, without_plot
+):
     (broken := tmp_path / "broken.py").write_text(
         "_base_ = 'mmuda::_base_/methods/bdc.py'\nstages = dict(joint=dict(adapter=dict(colour=1)))"
     )
@@ -197,12 +208,23 @@ def test_the_command_goes_past_a_failed_job_and_the_oracle_has_both_domains(data
     assert "StrongViewHook" in (out / "fog/oracle/seed0/config.py").read_text()
 
 
-def test_a_job_on_two_ranks_shares_its_source_too(data, tmp_path):
-    suite = suite_of(tmp_path / "s.py", data, methods=["bdc"], gpus_per_job=2)
-    results = apis.benchmark(suite, tmp_path, methods=["source", "bdc"], jobs=1)
+def test_a_job_on_two_ranks_reuses_a_source_and_shares_its_own_scores(
+    data, tmp_path, jobs_in_this_process, without_plot, monkeypatch
+):
+    val = edited_copy(data.val, tmp_path / "v.json", lambda coco: coco["annotations"].pop())
+    pairs = dict(a={}, b=dict(val=str(val)))
+    suite = suite_of(tmp_path / "s.py", data, pairs=pairs, methods=["bdc"], gpus_per_job=2)
+    # Launching ranks is slow, so this process trains the source stage and files it as two would.
+    monkeypatch.setattr(reuse, "get_world_size", lambda: 2)
+    apis.benchmark(suite, tmp_path, methods=["source"], pairs=["a"])
+
+    monkeypatch.setattr("mmuda.apis.benchmarking.run_jobs", launching.run_jobs)
+    results = apis.benchmark(suite, tmp_path, methods=["bdc"], pairs=["b"], jobs=1)
     assert not results["failed"], results["failed"]
-    assert "source: reusing" in (tmp_path / "fog/bdc/seed0.log").read_text()
-    assert "x 2 ranks" in next(tmp_path.glob("fog/bdc/seed0/joint/*/*.log")).read_text()
+    assert "source: reusing" in (tmp_path / "b/bdc/seed0.log").read_text()
+    assert "x 2 ranks" in next(tmp_path.glob("b/bdc/seed0/joint/*/*.log")).read_text()
+    first, second = tmp_path.glob(".reuse/source_*/*/final.pth")
+    assert not changed(weights(first), weights(second))
 
 
 def test_jobs_get_their_own_gpus(monkeypatch):
@@ -237,9 +259,7 @@ def test_a_wrong_suite_is_refused_before_any_job(data, tmp_path, settings, messa
     assert not (tmp_path / "out").exists()
 
 
-def test_the_standard_suite_runs_on_miniatures(benchmarks, stages_run):
-    jobs = read_suite("mmuda::suites/standard.py", None)
-    assert len({each.pair for each in jobs}) == 3
+def test_the_standard_suite_runs_on_miniatures(benchmarks, stages_run, without_plot):
     small = {
         "model.roi_head.bbox_head.fc_out_channels": 8,
         "model.roi_head.bbox_head.pretrained": None,
@@ -253,6 +273,7 @@ def test_the_standard_suite_runs_on_miniatures(benchmarks, stages_run):
         benchmarks / "s.py", dict(_base_="mmuda::suites/standard.py", iters=2, cfg_options=small)
     )
     results = apis.benchmark(benchmarks / "s.py", "out", methods=["oracle"], seeds=[0])
+    assert len(results["pairs"]) == 3
     assert [run["ap50"] >= 0 for run in results["runs"]] == [True] * 3
 
 
