@@ -5,4 +5,4 @@ import mmuda.methods
 from mmuda.datasets import benchmarks
 from mmuda.engine.hooks import training
 from mmuda.engine.run.runner import StagedRunner
-from mmuda.engine.stage.loops import AdaptationLoop
+from mmuda.engine.stage.loops import AdaptationLoop, JointLoop
