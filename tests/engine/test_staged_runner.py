@@ -93,6 +93,14 @@ def test_amp_and_lr_scaling_reach_every_stage(scenes, tmp_path, monkeypatch):
     assert list(seen.values()) == [{(torch.bfloat16, 2 / 4)}] * 3
 
 
+def test_a_loop_that_does_not_suit_its_adapter_is_refused_before_training(scenes, tmp_path):
+    options = {"stages.local_align.train_cfg.type": "JointLoop"}
+    config = short_config(tmp_path / "c.py", scenes)
+    with pytest.raises(UserError, match="JointLoop calls `losses`, which the adapter lacks"):
+        train(config, work_dir=tmp_path / "run", cfg_options=options)
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_diverged_stage_is_not_exported(scenes, tmp_path):
     options = {"stages.global_align.optim_wrapper.backbone.optimizer.lr": 1e38}
     with pytest.raises(UserError, match="'global_align' diverged"):

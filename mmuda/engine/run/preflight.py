@@ -41,20 +41,25 @@ def build_parts(stage: StageSpec) -> nn.Module:
     for hook in config.get("custom_hooks") or ():
         HOOKS.build({key: value for key, value in hook.items() if key != "priority"})
     if not (stage.name == SOURCE and config.get("weights")):
-        _check_loop(**config["train_cfg"])
+        _check_loop(model, **config["train_cfg"])
     for loader in filter(None, (config["train_dataloader"], config.get("val_dataloader"))):
         options = {key: loader[key] for key in loader.keys() - _MMENGINE_LOADER_KEYS}
         inspect.signature(DataLoader.__init__).bind(None, **options)
     return model
 
 
-def _check_loop(type: str | None = None, _scope_: str | None = None, **options: Any) -> None:
+def _check_loop(
+    model: nn.Module, type: str | None = None, _scope_: str | None = None, **options: Any
+) -> None:
     with LOOPS.switch_scope_and_registry(_scope_) as registry:
         loop = type and registry.get(type)
     if type and loop is None:
         raise ValueError(f"there is no loop {type}")
     if loop:
         inspect.signature(loop).bind(runner=None, dataloader=None, **options)
+    for method in getattr(loop, "adapter_methods", ()):
+        if not hasattr(model, method):
+            raise ValueError(f"train_cfg's {type} calls `{method}`, which the adapter lacks")
     for key in ("max_iters", "max_epochs", *getattr(loop, "positive_options", ())):
         if options.get(key, 1) < 1:
             raise ValueError(f"{key} must be at least 1. To leave a stage out, set it to None.")

@@ -27,7 +27,9 @@ class AdaptationLoop(IterBasedTrainLoop):
     An iteration is one update of the method, however many batches each step accumulates.
     """
 
-    positive_options: Sequence[str] = ()  # Arguments that the preflight check requires to be >= 1.
+    # These two are checked before any stage trains.
+    positive_options: Sequence[str] = ()  # The arguments that must be at least 1.
+    adapter_methods: Sequence[str] = ()  # The methods that the adapter must have.
 
     def __init__(
         self, runner: StageTrainer, dataloader: Any, max_iters: int, val_interval: int | None = None
@@ -105,6 +107,8 @@ class AdaptationLoop(IterBasedTrainLoop):
 @LOOPS.register_module()
 class JointLoop(AdaptationLoop):
     """One step on all of the adapter's `losses`. Gradient reversal makes it adversarial."""
+
+    adapter_methods = ("losses",)
 
     def update(self, batches: Iterator[DomainBatch]) -> LogVars:
         return self.step("joint", map(self.model.losses, self.draw(batches)))
