@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from mmdet.registry import MODELS, TASK_UTILS, TRANSFORMS
 
@@ -60,7 +61,7 @@ class DetectorSpec:
         """The test pipeline with our decoder, which gives exactly the pixels that training saw."""
         return with_our_decoder(self.pipeline, self.stretch_contrast)
 
-    @property
+    @cached_property
     def custom_modules(self) -> list[str]:
         """The modules, ours or the user's, that define the types which stock mmdet lacks."""
         types = (node.get("type") for node in walk([self.model, self.pipeline]))
@@ -96,7 +97,7 @@ class DetectorSpec:
             imports = [*modules, LoadPixels.__module__]
             config["custom_imports"] = dict(imports=imports, allow_failed_imports=not modules)
         elif modules:
-            config["custom_imports"] = dict(imports=modules)
+            config["custom_imports"] = dict(imports=list(modules))
         visualizer = dict(type="DetLocalVisualizer", name="visualizer")
         return config | dict(test_pipeline=pipeline, visualizer=visualizer, default_hooks={})
 

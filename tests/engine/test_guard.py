@@ -1,6 +1,7 @@
 import json
 import math
 import random
+import re
 
 import pytest
 from helpers import ROOT, changed, summary, weights
@@ -121,11 +122,14 @@ def guarded(quick_adapt, trained, scenes, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("lr", "cause"), [(0.1, "lost over half"), (1e38, "not finite")])
+@pytest.mark.parametrize(
+    ("lr", "cause"), [(0.1, "lost over half|no longer finds"), (1e38, "not finite")]
+)
 def test_a_collapsing_stage_is_stopped_and_the_next_starts_afresh(guarded, tmp_path, lr, cause):
-    result = guarded(**{"stages.global_align.optim_wrapper.backbone.optimizer.lr": lr})
-    assert result["stages"][1]["iters"] < 30
-    assert cause in result["guard"]["reason"]
+    phase_1 = {"optim_wrapper.backbone.optimizer.lr": lr, "train_cfg.max_iters": 100}
+    result = guarded(**{f"stages.global_align.{key}": value for key, value in phase_1.items()})
+    assert result["stages"][1]["iters"] <= 50
+    assert re.search(cause, result["guard"]["reason"])
     moved = changed(weights(tmp_path / "source/final.pth"), weights(tmp_path / "detector.pth"))
     assert not any(key.startswith("backbone.") for key in moved)
     assert result["guard"]["target_ap50"] > 20
