@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from statistics import mean
 
 import mmdet
 import pytest
@@ -16,11 +17,12 @@ from benchmarks.detector_families import CONFIGS, LEFT_OUT
 from benchmarks.detector_sweep import run_detector
 from benchmarks.small_detectors import shallow_resnets, small_config
 from mmuda.checkpoint import init_weights
-from mmuda.config import read_config
+from mmuda.config import read_config, write_config
 from mmuda.engine.guard.views import detect_in_views, guard_views
 from mmuda.errors import UserError
 from mmuda.inference.predictor import Predictor
 from mmuda.inference.spec import DetectorSpec
+from mmuda.report.charts import logged_scalars
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.meshgrid")  # mmdet's call, raised in torch
 # Each needs an op or a bridge of its own.
@@ -46,6 +48,21 @@ def test_a_family_adapts_exports_and_predicts(tmp_path, family):
 )
 def test_a_family_adapts_in_mixed_precision(tmp_path, family):
     assert "self_training" in run_detector(first_config(family), tmp_path, dss=True, amp=True)
+
+
+@pytest.mark.parametrize("family", ["rtmdet", "detr"])
+@shallow_resnets()
+def test_a_mean_teacher_gives_pseudo_labels_by_default(quick_adapt, scenes, tmp_path, family):
+    write_config(config := tmp_path / "detector.py", small_config(first_config(family)))
+    options = {
+        "image_size": 160,
+        "optim_wrapper.optimizer.lr": 0.004 if family == "rtmdet" else 1e-4,
+    }
+    options |= {"stages.self_training.train_cfg.max_iters": 4}
+    settings = dict(method="mean-teacher", detector=config, iters=30, cfg_options=options)
+    quick_adapt(tmp_path / "run", target=scenes.val.with_suffix(""), **settings)
+    logged = logged_scalars(tmp_path / "run/self_training")["target_boxes"]
+    assert 0 < mean(boxes_per_image for _, boxes_per_image in logged) < 20
 
 
 def test_the_sweep_and_the_manual_account_for_every_folder_of_mmdets_configs():
