@@ -38,6 +38,13 @@ def _seeded_in_mmdet_scope():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _reports_only_where_read(request, monkeypatch):
+    """The report takes a fifth of a short run's time."""
+    if not request.node.get_closest_marker("report"):
+        monkeypatch.setattr("mmuda.engine.run.runner.write_run_report", lambda run: None)
+
+
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     root = tmp_path_factory.mktemp("scenes")
@@ -64,9 +71,12 @@ def quick_adapt(scenes):
 def trained(quick_adapt, scenes, tmp_path_factory):
     """A finished run whose detector finds things. Tests must not change it."""
     out = tmp_path_factory.mktemp("trained") / "run"
-    quick_adapt(
-        out, val=scenes.val, iters=150, cfg_options={"default_hooks.checkpoint.interval": 20}
-    )
+    options = {
+        "default_hooks.checkpoint.interval": 20,
+        "stages.global_align.train_cfg.max_iters": 30,
+        "stages.local_align.train_cfg.max_iters": 8,
+    }
+    quick_adapt(out, val=scenes.val, iters=150, cfg_options=options)
     return out
 
 

@@ -102,8 +102,7 @@ def readers_folder(benchmarks, finished_run, monkeypatch, jobs_in_this_process):
     )
     monkeypatch.setitem(DETECTORS, "tiny", DETECTOR)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    # These two are slow, have tests of their own, and can't make an example fail.
-    monkeypatch.setattr("mmuda.engine.run.runner.write_run_report", lambda run: None)
+    # Syncing is slow, has a test of its own, and can't make an example fail.
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 

@@ -24,8 +24,7 @@ DETECTORS = [
 
 
 @pytest.fixture(autouse=True)
-def _shallow_and_without_reports(monkeypatch):
-    monkeypatch.setattr("mmuda.engine.run.runner.write_run_report", lambda run: None)
+def _shallow():
     with shallow_resnets():
         yield
 

@@ -44,12 +44,6 @@ def data(tmp_path_factory):
     )
 
 
-@pytest.fixture(autouse=True)
-def _without_reports(monkeypatch):
-    """No test here reads a run's report.html, which takes a third of a short run's time."""
-    monkeypatch.setattr("mmuda.engine.run.runner.write_run_report", lambda run: None)
-
-
 @pytest.fixture
 def without_plot(monkeypatch):
     monkeypatch.setattr("mmuda.apis.benchmarking.draw_comparison", lambda _, path: path.touch())

@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from helpers import config_with_attributes, edited_copy, summary
 
 from mmuda.apis.demo import DETECTOR
@@ -15,6 +16,7 @@ def rename_trees(coco):
     coco["categories"][1]["name"] = "bush"
 
 
+@pytest.mark.report
 def test_every_value_of_a_repeated_option_is_used(scenes, tmp_path, capsys):
     second = edited_copy(scenes.val, tmp_path / "second.json", rename_trees)
     arguments = [

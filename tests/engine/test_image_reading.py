@@ -215,6 +215,7 @@ def test_predict_draws_and_labels_every_kind_of_image(trained, scenes, tmp_path,
     assert "passed over 1 masks" in capsys.readouterr().err
 
 
+@pytest.mark.report
 def test_a_run_outlives_images_that_are_deleted(
     quick_adapt, thermal, tmp_path, monkeypatch, capsys
 ):

@@ -66,7 +66,7 @@ def test_any_stages_checkpoint_exports_and_scores_as_reported(trained, scenes, t
         export(trained / stage["name"] / "final.pth", tmp_path / stage["name"])
         scores = evaluate(tmp_path / stage["name"], scenes.val)
         assert scores["ap50"] == pytest.approx(stage["target_ap50"])
-    export(trained / "global_align/iter_60.pth", tmp_path / "early")
+    export(trained / "global_align/iter_20.pth", tmp_path / "early")
     assert changed(
         *(weights(tmp_path / name / "detector.pth") for name in ("early", "global_align"))
     )

@@ -133,8 +133,8 @@ def test_a_method_adapts_blind_to_val_and_exports_a_plain_detector(
     quick_adapt, scenes, tmp_path, method
 ):
     often = {"stages.joint.train_cfg.val_interval": 2}
-    quick_adapt(tmp_path / "blind", method=method)
-    quick_adapt(tmp_path / "val", method=method, val=scenes.val, cfg_options=often)
+    quick_adapt(tmp_path / "blind", method=method, iters=5)
+    quick_adapt(tmp_path / "val", method=method, iters=5, val=scenes.val, cfg_options=often)
     exported = weights(tmp_path / "val/detector.pth")
     assert not changed(weights(tmp_path / "blind/detector.pth"), exported)
     assert changed(weights(tmp_path / "val/source/final.pth"), exported)

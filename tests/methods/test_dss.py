@@ -211,5 +211,5 @@ def test_a_run_keeps_its_scales_and_exports_the_same_function_as_plain(scenes, t
 
 def test_a_mode_that_would_bypass_dss_is_refused(scenes, tmp_path):
     extra = "dss = dict()\nefficient_conv_bn_eval = ['backbone']"
-    with pytest.raises(UserError, match="would bypass DSS"):
+    with pytest.raises(UserError, match="would silently bypass DSS"):
         apis.train(short_config(tmp_path / "c.py", scenes, extra), work_dir=tmp_path / "run")

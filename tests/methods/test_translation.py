@@ -102,6 +102,7 @@ def test_any_image_keeps_its_size(shape):
     assert Translator(4, 1, skip=True)(image)[0].shape == image.shape
 
 
+@pytest.mark.report
 def test_the_copies_are_a_coco_data_set_with_scaled_boxes_and_scores(
     quick_adapt, scenes, tmp_path, monkeypatch
 ):

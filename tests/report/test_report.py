@@ -19,6 +19,7 @@ from mmuda.engine.run import report
 from mmuda.report.analysis import Observation, project_features, suggest_threshold, true_positives
 from mmuda.report.charts import line_chart
 
+pytestmark = pytest.mark.report
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 ODD = '</title></script><img src=x onerror="window.ran=1"> {{ 7*7 }} \'../ü'
 PROBE = """<script>addEventListener("load", async () => {
