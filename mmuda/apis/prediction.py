@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from mmuda.datasets.discovery.tree import IMAGE_SUFFIXES
 from mmuda.datasets.images.folder import find_images
@@ -18,13 +17,23 @@ REVIEW_SCORE = 0.3  # The default threshold for boxes that a person will look at
 
 
 def predict(
-    model: StrPath, images: StrPath, out: StrPath | None = None, **options: Any
+    model: StrPath,
+    images: StrPath,
+    out: StrPath | None = None,
+    *,
+    min_score: float | None = None,
+    draw: StrPath | None = None,
+    format: str = "list",
+    amp: bool = False,
+    device: str | None = None,
 ) -> list[Detection]:
     """Detect objects in images, and return a `{file_name, category, bbox, score}` for each object.
 
-    The arguments are those of `stream_predictions`: `min_score`, `draw`, `format`, `amp`, `device`.
+    `stream_predictions` describes the arguments.
     """
-    stream = stream_predictions(model, images, out, **options)
+    stream = stream_predictions(
+        model, images, out, min_score=min_score, draw=draw, format=format, amp=amp, device=device
+    )
     return [detection for _, detections in stream for detection in detections]
 
 
