@@ -61,7 +61,7 @@ class ImageFolder(BaseDetDataset):
         ]
 
 
-class RunsOwnImages(ImageFolder):
+class StageOutputImages(ImageFolder):
     """The base class for data that an earlier stage of the run wrote, such as pseudo-labels."""
 
     def __init__(self, data_root: str, classes: Sequence[str], **options: Any) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 
 from mmengine.registry import DATASETS
 
-from mmuda.datasets.mmdet_datasets import RunsOwnImages
+from mmuda.datasets.mmdet_datasets import StageOutputImages
 from mmuda.datasets.records import Box, Collection, Record, class_name
 from mmuda.errors import UserError
 from mmuda.files import checksum
 
 
 @DATASETS.register_module()
-class ModelLabelled(RunsOwnImages):
+class ModelLabelled(StageOutputImages):
     """`data_root` holds a labeller's files. Boxes that score over `threshold` count as objects."""
 
     def __init__(self, threshold: float, **options: Any) -> None:

@@ -8,12 +8,12 @@ from mmengine.registry import DATASETS
 
 from mmuda.datasets.formats.coco import parse_coco
 from mmuda.datasets.formats.listing import read_listing
-from mmuda.datasets.mmdet_datasets import RunsOwnImages
+from mmuda.datasets.mmdet_datasets import StageOutputImages
 from mmuda.datasets.records import Collection
 
 
 @DATASETS.register_module()
-class Translated(RunsOwnImages):
+class Translated(StageOutputImages):
     """`data_root` is its COCO file, of whose boxes those of `classes` are read. A sample's
     `loss_weight` is the discriminator's score of the copy, or 0 if that is negative."""
 
