@@ -62,6 +62,23 @@ def test_boxes_that_another_view_does_not_repeat_score_below_the_unadapted_detec
     assert score.value + score.margin < 0
 
 
+def shrunk(images):
+    """Each box overlaps its original by an IoU of 0.64."""
+    return [
+        [[[x1 + 1, y1 + 1, x2 - 1, y2 - 1, *rest] for x1, y1, x2, y2, *rest in v] for v in views]
+        for views in images
+    ]
+
+
+def test_moved_boxes_count_against_a_detector_only_if_it_finds_no_more_objects():
+    assert scored(shrunk(detections())) == (
+        pytest.approx(100 * math.log(2 / 102), abs=0.01),
+        0,
+        None,
+    )
+    assert scored(shrunk(detections(objects=14))) == scored(detections(objects=14))
+
+
 INCREASING = [lambda s: s**4, lambda s: s**0.2, lambda s: 0.9 + s / 10, lambda s: math.tanh(3 * s)]
 
 

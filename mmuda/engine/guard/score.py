@@ -7,6 +7,7 @@ only the order of a detector's scores matters, and not their values.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from torchvision.ops import box_iou
 # the image as it is. A detection is a row of x1, y1, x2, y2, score and class.
 Detections = Sequence[Sequence[Sequence[Sequence[float]]]]
 
-_SAME_OBJECT_IOU = 0.5
+_SAME_OBJECT_IOU, _SAME_BOX_IOU = 0.5, 0.75
 _PRIOR_OBJECTS = 2  # Added to both sides of a ratio, to steady a class with few objects.
 _FLOOD = 10  # Times the objects that the source or the unadapted detector would suggest.
 
@@ -40,6 +41,28 @@ class _Repeatability(NamedTuple):
 def guard_score(
     adapted: Detections, unadapted: Detections, classes: Sequence[str], source_density: float
 ) -> GuardScore:
+    """The score at an IoU of 0.5, unless the detector only seems to have moved its boxes.
+
+    Badly fitting pseudo-labels can move most boxes and lose no object, which an IoU of 0.5 doesn't
+    show. So a detector that is not clearly better there, and that loses most objects at an IoU of
+    0.75, gets the lower of the two scores. That doesn't stop its stage, which may still improve.
+    """
+    score_at = partial(_score_at, adapted, unadapted, classes, source_density)
+    loose = score_at(_SAME_OBJECT_IOU)
+    if loose.collapse or loose.value > loose.margin:
+        return loose
+    strict = score_at(_SAME_BOX_IOU)
+    moved = strict.collapse and strict.value < loose.value
+    return strict._replace(collapse=None) if moved else loose
+
+
+def _score_at(
+    adapted: Detections,
+    unadapted: Detections,
+    classes: Sequence[str],
+    source_density: float,
+    iou: float,
+) -> GuardScore:
     """For each class, log(ratio of repeatable objects) + log(share of old objects still detected).
 
     The score is 100 times the mean over the classes. `source_density` is the source's objects per
@@ -49,9 +72,10 @@ def guard_score(
     totals, lost_class = torch.zeros(4), None
     for label, name in enumerate(classes):
         new_views, old_views = _of_class(adapted, label), _of_class(unadapted, label)
-        new, old = _repeatability(new_views), _repeatability(old_views)
+        new, old = _repeatability(new_views, iou), _repeatability(old_views, iou)
         known = torch.tensor([len(boxes) for boxes in old.objects], dtype=torch.float64)
-        kept = _still_detected(old.objects, new_views, 2 * max(new.detections, old.detections))
+        limit = 2 * max(new.detections, old.detections)
+        kept = _still_detected(old.objects, new_views, limit, iou)
         # AP weighs classes alike, but a rare one gives less evidence.
         weight = math.sqrt(new.net.sum() + old.net.sum())
         for sign, counts in ((1, new.net), (-1, old.net), (1, kept), (-1, known)):
@@ -94,13 +118,14 @@ def _of_class(detections: Detections, label: int) -> list[list[Tensor]]:
     ]
 
 
-def _repeatability(images: list[list[Tensor]]) -> _Repeatability:
+def _repeatability(images: list[list[Tensor]], iou: float) -> _Repeatability:
     """A detection is repeated in another view if its match there is over the threshold too."""
+    match = partial(_match_scores, iou=iou)
     pairs = math.comb(len(images[0]), 2)
     # For each image: every score, and the lower score of every match, once for each two views.
     scores = [torch.cat([view[:, 4] for view in views] * (len(views) - 1)) for views in images]
     matches = [
-        torch.cat([a[:, 4].minimum(_match_scores(a, b)) for a, b in combinations(views, 2)])
+        torch.cat([a[:, 4].minimum(match(a, b)) for a, b in combinations(views, 2)])
         for views in images
     ]
 
@@ -113,7 +138,7 @@ def _repeatability(images: list[list[Tensor]]) -> _Repeatability:
     objects, detections = [], 0
     for first, *others in images:
         confident = first[first[:, 4] >= threshold]
-        repeats = torch.stack([_match_scores(confident, other) >= threshold for other in others])
+        repeats = torch.stack([match(confident, other) >= threshold for other in others])
         objects.append(confident[repeats.double().mean(0) > 0.5])
         detections += len(confident)
     per_image = [net(*each, threshold) for each in zip(scores, matches, strict=True)]
@@ -125,7 +150,7 @@ def _count_from(values: Tensor, thresholds: Tensor) -> Tensor:
     return (len(values) - torch.searchsorted(values.sort().values, thresholds)).double()
 
 
-def _match_scores(boxes: Tensor, others: Tensor) -> Tensor:
+def _match_scores(boxes: Tensor, others: Tensor, iou: float) -> Tensor:
     """For each box, the score of the other box that is the same object, or -inf.
 
     Two boxes match if each overlaps the other most, so duplicates don't count twice.
@@ -135,12 +160,15 @@ def _match_scores(boxes: Tensor, others: Tensor) -> Tensor:
     overlaps = box_iou(boxes[:, :4], others[:, :4]).nan_to_num()
     overlap, nearest = overlaps.max(1)
     mutual = overlaps.argmax(0)[nearest] == torch.arange(len(boxes))
-    return others[nearest, 4].where(mutual & (overlap > _SAME_OBJECT_IOU), -math.inf)
+    return others[nearest, 4].where(mutual & (overlap > iou), -math.inf)
 
 
-def _still_detected(objects: list[Tensor], images: list[list[Tensor]], limit: int) -> Tensor:
+def _still_detected(
+    objects: list[Tensor], images: list[list[Tensor]], limit: int, iou: float
+) -> Tensor:
     """For each image, how many of `objects` are among the detector's `limit` best detections."""
     ranked = torch.cat([views[0][:, 4] for views in images]).sort(descending=True).values
     lowest = ranked[:limit].min() if limit and len(ranked) else math.inf
-    found = (_match_scores(boxes, views[0]) for boxes, views in zip(objects, images, strict=True))
+    pairs = zip(objects, images, strict=True)
+    found = (_match_scores(boxes, views[0], iou) for boxes, views in pairs)
     return torch.stack([(scores >= lowest).sum() for scores in found]).double()
