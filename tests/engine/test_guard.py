@@ -142,12 +142,15 @@ def guarded(quick_adapt, trained, scenes, tmp_path):
 @pytest.mark.parametrize(
     ("lr", "cause"), [(0.1, "lost over half|no longer finds"), (1e38, "not finite")]
 )
-def test_a_collapsing_stage_is_stopped_and_the_next_starts_afresh(guarded, tmp_path, lr, cause):
+def test_a_collapsing_stage_is_stopped_and_the_next_starts_before_it(guarded, tmp_path, lr, cause):
     phase_1 = {"optim_wrapper.backbone.optimizer.lr": lr, "train_cfg.max_iters": 100}
     result = guarded(**{f"stages.global_align.{key}": value for key, value in phase_1.items()})
     assert result["stages"][1]["iters"] <= 50
     assert re.search(cause, result["guard"]["reason"])
-    moved = changed(weights(tmp_path / "source/final.pth"), weights(tmp_path / "detector.pth"))
+    # Phase 2 changes no backbone, so the export has that of the checkpoint which it started from.
+    kept = tmp_path / "global_align/best.pth"
+    start = weights(kept if kept.exists() else tmp_path / "source/final.pth")
+    moved = changed(start, weights(tmp_path / "detector.pth"))
     assert not any(key.startswith("backbone.") for key in moved)
     assert result["guard"]["target_ap50"] > 20
 
