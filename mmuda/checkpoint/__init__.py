@@ -3,3 +3,4 @@
 from mmuda.checkpoint import loaders
 from mmuda.checkpoint.files import Checkpoint, classes_of, read_checkpoint, write_checkpoint
 from mmuda.checkpoint.weights import init_weights, load_weights
+from mmuda.compat import hub_timeout

@@ -1,7 +1,10 @@
 import functools
 import http.server
+import importlib
 import os
 import re
+import selectors
+import socket
 import threading
 from copy import deepcopy
 
@@ -9,11 +12,13 @@ import pytest
 import torch
 import torchvision
 from helpers import ROOT, changed, config_with_attributes, short_config, weights
+from huggingface_hub import constants as hub_constants
 from mmengine.logging import HistoryBuffer
 from mmengine.registry import MODELS
 
 from mmuda.apis import train
 from mmuda.checkpoint import init_weights, loaders, read_checkpoint
+from mmuda.compat import hub_timeout
 from mmuda.errors import UserError
 from mmuda.models import convert_to_dss
 from mmuda.models.dinov2 import DINOv2
@@ -140,3 +145,12 @@ def test_the_hub_models_that_mmuda_names_are_downloaded_at_pinned_revisions(monk
         read_checkpoint(name)
     assert asked.pop("someone/model") == "v2"
     assert len(asked) >= 7 and all(re.fullmatch("[0-9a-f]{40}", each) for each in asked.values())
+
+
+def test_an_endless_hub_timeout_becomes_one_that_the_system_accepts(monkeypatch):
+    monkeypatch.setattr(hub_constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    importlib.reload(hub_timeout)
+    first, second = socket.socketpair()
+    with first, second, selectors.DefaultSelector() as selector:
+        selector.register(first, selectors.EVENT_WRITE)
+        assert selector.select(hub_constants.HF_HUB_ETAG_TIMEOUT)
