@@ -5,6 +5,7 @@ import torch
 from helpers import ROOT, config_with_attributes, shrunk, weights
 from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
+from torchvision.models import vgg
 
 from mmuda.apis import train
 from mmuda.checkpoint import init_weights, read_checkpoint
@@ -52,7 +53,10 @@ def test_every_stage_of_a_paper_config_builds_and_its_readme_lists_it(benchmarks
     ],
     ids=lambda name: Path(name).name,
 )
-def test_a_paper_config_trains_and_evaluates_on_a_miniature(benchmarks, capsys, name):
+def test_a_paper_config_trains_and_evaluates_on_a_miniature(benchmarks, capsys, monkeypatch, name):
+    *layers, last, pool = vgg.cfgs["D"]  # Only the last convolution's width is in the configs.
+    narrow = [layer if layer == "M" else 16 for layer in layers]
+    monkeypatch.setitem(vgg.cfgs, "D", [*narrow, last, pool])
     write_config(Path("small.py"), shrunk(CONFIGS / f"{name}.py"))
     stages = train("small.py", work_dir="run")["stages"]
     assert all(stage["iters"] == 2 for stage in stages) and stages[-1]["target_ap50"] >= 0
